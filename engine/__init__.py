@@ -1,0 +1,40 @@
+"""mmbeam's Python API: beam search over audio, images and video."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from engine.errors import EngineError, Refusal
+
+if TYPE_CHECKING:
+    from engine.decoder import Decoder
+    from engine.events import Draft, Loading, Node, Step
+    from engine.options import Options
+    from engine.result import Beam, Output, Result
+
+__all__ = [
+    "Beam",
+    "Decoder",
+    "Draft",
+    "EngineError",
+    "Loading",
+    "Node",
+    "Options",
+    "Output",
+    "Refusal",
+    "Result",
+    "Step",
+]
+
+# Imported on first use, so that `mmbeam --help` and vLLM's processes load only what they need.
+_MODULES = {
+    "Decoder": "decoder",
+    "Options": "options",
+    **dict.fromkeys(("Draft", "Loading", "Node", "Step"), "events"),
+    **dict.fromkeys(("Beam", "Output", "Result"), "result"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'engine' has no attribute {name!r}")
+    return getattr(import_module(f"engine.{_MODULES[name]}"), name)

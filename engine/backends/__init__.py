@@ -1,0 +1,1 @@
+"""Backends run the model, move its cache and call the beam step."""

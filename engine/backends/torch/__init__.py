@@ -1,0 +1,1 @@
+"""The embedded backend: transformers' own models under the shared step."""

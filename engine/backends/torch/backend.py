@@ -1,0 +1,186 @@
+"""A loop in one thread: admit a search, run every active search's rows in one pass, step."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from engine.backends.base import MAX_ROWS, Backend, Emit
+from engine.backends.torch.cache import TreeCache
+from engine.backends.torch.runners import Runner, load_runner
+from engine.errors import EngineError, Refusal, first_line
+from engine.models.base import Family
+from engine.models.prompt import Prompt
+from engine.search.batch import group_by_rules, padded
+from engine.search.record import Record
+from engine.search.spec import SearchSpec
+from engine.search.step import beam_step
+from engine.search.tree import Tree
+
+MAX_SEARCHES = 16
+
+
+class _Search:
+    """`rows` and `totals` hold greedy's entry, then the live beams' by rank."""
+
+    cache: TreeCache
+
+    def __init__(self, prompt: Prompt, spec: SearchSpec, emit: Emit, token_bytes: int) -> None:
+        self.prompt, self.spec, self.emit = prompt, spec, emit
+        self.tree = Tree(spec)
+        self.aborted = False
+        self.tokens: list[int] = []  # one for each row of the next pass
+        self.rows = np.zeros(2, np.int64)
+        self.totals = np.zeros(2, np.float32)
+        nodes = len(prompt.token_ids) + spec.max_tokens + sum(spec.widths_fed)
+        self.worst_bytes = nodes * token_bytes
+
+    @property
+    def step(self) -> int:
+        return len(self.tree.records)
+
+    @property
+    def width(self) -> int:
+        return 0 if self.tree.beams_done else self.spec.width(self.step)
+
+    def abort(self) -> None:
+        self.aborted = True
+
+    def advance(self, record: Record) -> None:
+        self.tree.add(record)
+        self.emit(record)
+        if self.tree.done:
+            self.emit(None)
+            return
+        count = 1 if self.tree.beams_done else record.live.stop
+        parents, tokens = self.rows[record.parents[:count] + 1], record.tokens[:count]
+        nodes = parents << 32 | tokens
+        if self.tree.greedy_leaf:
+            nodes[0] = nodes[1]
+        # Greedy needs a row of its own only while it is on a path that no beam follows.
+        nodes, self.rows = np.unique(nodes, return_inverse=True)
+        self.tokens, self.totals = (nodes & 0xFFFFFFFF).tolist(), record.totals[:count]
+        self.cache.branch(nodes >> 32)
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    def __init__(self, family: Family, dtype: str, memory_share: float, device: torch.device) -> None:
+        self.runner: Runner
+        self.runner, self.dtype = load_runner(family, dtype, device)
+        self.device, self._device = device.type, device
+        on_gpu = device.type == "cuda"
+        memory = torch.cuda.mem_get_info()[1] if on_gpu else psutil.virtual_memory().total
+        self._cache_budget = int(memory * memory_share / 2)
+        self._waiting: deque[_Search] = deque()
+        self._active: list[_Search] = []
+        self._wake = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="mmbeam-torch", daemon=True)
+        self._thread.start()
+
+    def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], None]:
+        if not self.alive:
+            raise EngineError("The model has been closed.")
+        search = _Search(prompt, spec, emit, self.runner.token_bytes)
+        if search.worst_bytes > self._cache_budget:
+            raise Refusal(
+                f"Width {spec.peak_rows - 1} for {spec.max_tokens} tokens could need "
+                f"{search.worst_bytes / 2**30:.1f} GiB of cache, but this engine has "
+                f"{self._cache_budget / 2**30:.1f}; lower the widths or max_tokens."
+            )
+        self._waiting.append(search)
+        self._wake.set()
+        return search.abort
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    @property
+    def searches_held(self) -> int:
+        return len(self._waiting) + len(self._active)
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+        self._thread.join()
+
+    @torch.inference_mode()
+    def _serve(self) -> None:
+        while not self._closed:
+            if not self.searches_held:
+                self._wake.wait()
+            self._wake.clear()
+            try:
+                self._run_pass()
+            except Exception as error:  # out of memory, most likely; later requests may fit
+                self._fail(f"The model failed: {first_line(error)}.", error)
+            self._active = [s for s in self._active if not (s.aborted or s.tree.done)]
+        self._active += self._waiting
+        self._fail("The model has been closed.", None)
+
+    def _fail(self, message: str, cause: Exception | None) -> None:
+        for search in self._active:
+            error = EngineError(message)
+            error.__cause__ = cause
+            search.emit(error)
+        self._active = []
+
+    def _admit(self) -> _Search | None:
+        """First in, first out, against worst cases, so that a running search never runs out."""
+        while self._waiting and self._waiting[0].aborted:
+            self._waiting.popleft()
+        if not self._waiting or len(self._active) == MAX_SEARCHES:
+            return None
+        together = [*self._active, self._waiting[0]]
+        if sum(search.spec.peak_rows for search in together) > MAX_ROWS:
+            return None
+        if sum(search.worst_bytes for search in together) > self._cache_budget:
+            return None
+        return self._waiting.popleft()
+
+    def _run_pass(self) -> None:
+        tokens = [token for search in self._active for token in search.tokens]
+        positions = [s.cache.prompt_length + s.step - 1 for s in self._active for _ in s.tokens]
+        embeddings = [self.runner.embed(tokens)] if tokens else []
+        if newcomer := self._admit():
+            self._active.append(newcomer)
+            prompt, newcomer.cache = self.runner.start(newcomer.prompt)
+            embeddings.append(prompt)
+            positions += range(len(prompt))
+        if not self._active:
+            return
+        hidden = self.runner.forward(
+            torch.cat(embeddings),
+            torch.tensor(positions, device=self._device),
+            [search.cache for search in self._active],
+        )
+        ends = np.cumsum([search.cache.rows for search in self._active])
+        # Of a prompt's positions, only the last has a next token to choose.
+        states = {
+            search: hidden[end - max(len(search.tokens), 1) : end]
+            for search, end in zip(self._active, ends, strict=True)
+        }
+        groups = group_by_rules(self._active, lambda search: search.spec.rules_at(search.step))
+        for searches in groups.values():
+            self._step(searches, [states[search] for search in searches])
+
+    def _step(self, searches: list[_Search], states: list[Tensor]) -> None:
+        starts = np.cumsum([0, *map(len, states)])
+        rows = padded([s.rows + at for s, at in zip(searches, starts, strict=False)], 0, np.int64)
+        totals = padded([search.totals for search in searches], -np.inf, np.float32)
+        choices = beam_step(
+            self.runner.head(torch.cat(states)),
+            torch.from_numpy(rows).to(self._device),
+            torch.from_numpy(totals).to(self._device),
+            max(1, *(search.width for search in searches)),
+            searches[0].spec.rules_at(searches[0].step),
+        )
+        for search, packed in zip(searches, choices.pack().cpu().numpy(), strict=True):
+            search.advance(Record.cut(packed, search.width))

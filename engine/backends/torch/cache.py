@@ -1,0 +1,131 @@
+"""A search's keys and values, stored once for each node of its tree.
+
+The beams enter the model as the tokens of one sequence, and a mask shows each its own ancestors.
+So the prompt, the encoder's output and every shared prefix exist once and are read once, and a
+fork copies nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+ATTENTION = "mmbeam_tree"
+
+_GROUP = 128  # beams that attend together; keeps the cost linear in the width
+
+KeysValues = tuple[Tensor, Tensor]  # each [1, key-value heads, positions, head size]
+
+
+class _Group(NamedTuple):
+    rows: slice
+    slots: slice | Tensor
+    mask: Tensor  # [rows, slots], added to the scores
+
+
+class TreeCache:
+    def __init__(self, prompt_length: int, encoded: Sequence[KeysValues], like: Tensor) -> None:
+        self.prompt_length = prompt_length
+        self.encoded = encoded  # for cross-attention, by layer
+        self.rows = prompt_length  # tokens in the coming forward pass
+        self._like = like
+        self._layers: dict[int, KeysValues] = {}
+        self._paths = np.empty((1, 0), np.int64)  # each row's slots after the prompt
+        self._used = prompt_length
+        self._new_slots = torch.empty(0)
+        self._groups: list[_Group] = []
+
+    def branch(self, parents: NDArray[np.int64]) -> None:
+        """Prepare a pass in which row i extends row `parents[i]` of the pass before."""
+        ancestors = self._paths[parents]
+        taken = np.zeros(self._used + len(parents), bool)
+        taken[: self.prompt_length] = taken[ancestors] = True
+        new_slots = np.flatnonzero(~taken)[: len(parents)]  # reuses those of dead branches
+        self._paths = np.column_stack((ancestors, new_slots))
+        self._used = int(self._paths.max()) + 1
+        self._new_slots = torch.from_numpy(new_slots).to(self._like.device)
+        self.rows = len(parents)
+        self._groups = [self._group(slice(i, i + _GROUP)) for i in range(0, self.rows, _GROUP)]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """Store this pass's keys and values, then attend. Each is [1, heads, rows, head size]."""
+        if layer not in self._layers:
+            self._layers[layer] = key, value
+            return scaled_dot_product_attention(
+                query, key, value, is_causal=True, scale=scale, enable_gqa=True
+            )
+        keys, values = self._layers[layer]
+        if keys.shape[2] < self._used:
+            generated = self._used - self.prompt_length
+            extra = self._used - keys.shape[2] + max(generated // 2, 64)
+            keys, values = self._layers[layer] = _extend(keys, extra), _extend(values, extra)
+        keys.index_copy_(2, self._new_slots, key)
+        values.index_copy_(2, self._new_slots, value)
+        parts = [
+            _attend(query[:, :, rows], keys[:, :, slots], values[:, :, slots], mask, scale)
+            for rows, slots, mask in self._groups
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
+
+    def _group(self, rows: slice) -> _Group:
+        paths = self._paths[rows]
+        visible = np.zeros((len(paths), self._used), bool)
+        visible[:, : self.prompt_length] = True
+        np.put_along_axis(visible, paths, True, axis=1)
+        slots: slice | Tensor = slice(self._used)
+        if self.rows > _GROUP:
+            needed = np.flatnonzero(visible.any(axis=0))
+            visible, slots = visible[:, needed], torch.from_numpy(needed).to(self._like.device)
+        mask = np.where(visible, np.float32(0), np.float32(-np.inf))
+        return _Group(rows, slots, torch.from_numpy(mask).to(self._like))
+
+
+def _extend(stored: Tensor, slots: int) -> Tensor:
+    return nn.functional.pad(stored, (0, 0, 0, slots))
+
+
+def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """Query heads that share a key head become further rows, so the keys are read once."""
+    sharing = query.shape[1] // keys.shape[1]
+    if sharing == 1:
+        return scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+    stacked = query.reshape(1, keys.shape[1], -1, query.shape[3])
+    mask = None if mask is None else mask.repeat(sharing, 1)
+    output = scaled_dot_product_attention(stacked, keys, values, mask, scale=scale)
+    return output.reshape(query.shape)
+
+
+def _tree_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    scaling: float,
+    caches: Sequence[TreeCache] = (),
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """transformers calls this for every attention layer. Each cache owns a run of the tokens."""
+    if not caches:  # an encoder's layer
+        return sdpa_attention_forward(
+            module, query, key, value, attention_mask, scaling=scaling, **options
+        )
+    sizes = [cache.rows for cache in caches]
+    layer, queries = module.layer_idx, query.split(sizes, 2)
+    if module.is_causal:
+        runs = zip(caches, queries, key.split(sizes, 2), value.split(sizes, 2), strict=True)
+        outputs = [cache.attend(layer, q, k, v, scaling) for cache, q, k, v in runs]
+    else:
+        pairs = zip(caches, queries, strict=True)
+        outputs = [_attend(q, *cache.encoded[layer], None, scaling) for cache, q in pairs]
+    return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
+
+
+AttentionInterface.register(ATTENTION, _tree_attention)

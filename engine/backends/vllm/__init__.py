@@ -1,0 +1,17 @@
+"""Beam search inside vLLM's AsyncLLMEngine. docs/design.md describes how the parts fit.
+
+Only this package imports vLLM, and it does so after these defaults are in place.
+"""
+
+import os
+
+_DEFAULTS = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOGGING_LEVEL": "ERROR",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # no sampler runs, and warming that one up needs nvcc
+}
+for _name, _value in _DEFAULTS.items():
+    os.environ.setdefault(_name, _value)

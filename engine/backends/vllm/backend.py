@@ -1,0 +1,140 @@
+"""The frontend: one AsyncLLMEngine request for each search."""
+
+import asyncio
+import threading
+import uuid
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from vllm import AsyncLLMEngine, SamplingParams
+from vllm.config import VllmConfig
+from vllm.sampling_params import RequestOutputKind
+
+from engine.backends.base import Backend, Emit
+from engine.backends.vllm import wire
+from engine.backends.vllm.config import engine_config
+from engine.backends.vllm.inputs import engine_input
+from engine.backends.vllm.plan import worst_case_blocks
+from engine.errors import EngineError, Refusal, first_line
+from engine.models.base import Family
+from engine.models.prompt import Prompt
+from engine.search.spec import SearchSpec
+
+T = TypeVar("T")
+
+
+class VllmBackend(Backend):
+    name = "vllm"
+
+    def __init__(self, family: Family, dtype: str, memory_share: float, **overrides: Any) -> None:
+        """`overrides` are vLLM's own engine arguments."""
+        self._config = config = engine_config(family, dtype, memory_share, overrides)
+        self.device = config.device_config.device_type
+        self.dtype = str(config.model_config.dtype).removeprefix("torch.")
+        self._encoder_length = getattr(family.config, "max_source_positions", 0)
+        self._searches: set[asyncio.Task[Any]] = set()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="mmbeam-vllm", daemon=True
+        )
+        self._thread.start()
+        try:
+            self.engine = self.call(_start(config))
+        except BaseException:
+            self._stop_loop()
+            raise
+        # The configured limits may name what the model cannot take; these are the true ones.
+        self.limits = dict(self.engine.renderer.get_mm_processor().info.allowed_mm_limits)
+
+    def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], bool]:
+        if not self.alive:
+            raise EngineError("The engine has stopped; the next request starts it again.")
+        order = self._check(prompt, spec)
+        return asyncio.run_coroutine_threadsafe(self._run(prompt, order, emit), self._loop).cancel
+
+    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run one of the engine's coroutines on the engine's own loop, and wait for it."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def usage(self) -> dict[str, int]:
+        """Rows and blocks held now; passes, tokens and encoder items run since the start."""
+        usage: dict[str, int] = self.call(self.engine.collective_rpc("beam_usage"))[0]
+        return usage
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive() and not self.engine.errored
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self.call(self._shut_down())
+            self._stop_loop()
+
+    def _check(self, prompt: Prompt, spec: SearchSpec) -> wire.Order:
+        """A search that can never fit would block the queue for ever, so refuse it here."""
+        for modality, count in (("image", len(prompt.images)), ("audio", int(bool(prompt.audio)))):
+            if count > (limit := self.limits.get(modality, 0)):
+                raise Refusal(f"The request has {count} {modality} items; the limit is {limit}.")
+        cache, rows = self._config.cache_config, self._config.scheduler_config.max_num_seqs
+        if spec.peak_rows > rows:
+            raise Refusal(f"Width {spec.peak_rows - 1} is over this engine's limit of {rows - 1}.")
+        blocks = worst_case_blocks(
+            spec, len(prompt.token_ids), self._encoder_length, cache.block_size
+        )
+        if blocks > (capacity := (cache.num_gpu_blocks or 0) - 1):  # less vLLM's null block
+            raise Refusal(
+                f"Width {spec.peak_rows - 1} for {spec.max_tokens} tokens could need {blocks:,} "
+                f"cache blocks, but this engine has {capacity:,}; lower the widths or max_tokens."
+            )
+        return wire.Order(spec, blocks)
+
+    async def _run(self, prompt: Prompt, order: wire.Order, emit: Emit) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._searches.add(task)
+        request_id = uuid.uuid4().hex
+        params = SamplingParams(
+            temperature=0,
+            max_tokens=order.spec.max_tokens,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            extra_args=wire.order_to_args(order),
+        )
+        dtype = self._config.model_config.dtype
+        try:
+            inputs = await asyncio.to_thread(
+                engine_input, prompt, request_id, self._encoder_length, dtype
+            )
+            async for output in self.engine.generate(inputs, params, request_id):
+                for record in wire.records_from_tokens(output.outputs[0].token_ids):
+                    emit(record)
+        except Exception as error:
+            failure = EngineError(f"vLLM failed: {first_line(error.__cause__ or error)}.")
+            failure.__cause__ = error
+            emit(failure)
+        finally:
+            self._searches.discard(task)
+            emit(None)
+
+    async def _shut_down(self) -> None:
+        searches = list(self._searches)
+        for search in searches:
+            search.cancel()
+        await asyncio.gather(*searches, return_exceptions=True)
+        self.engine.shutdown()
+        await asyncio.sleep(0)  # lets the engine's own tasks see that they are cancelled
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+
+async def _start(config: VllmConfig) -> AsyncLLMEngine:
+    engine = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
+    try:
+        await engine.collective_rpc("install_beam_search")
+    except BaseException:
+        engine.shutdown()
+        raise
+    return engine

@@ -1,0 +1,74 @@
+"""The engine's settings, and the ones that a search cannot survive."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vllm import AsyncEngineArgs
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+
+from engine.backends.base import MAX_ROWS
+from engine.errors import EngineError
+from engine.models.base import Family
+
+_PACKAGE = "engine.backends.vllm"
+_GPU_MEMORY = 0.85  # of the card, over all served models
+_CPU_CACHE_BYTES = 2 * 1024**3  # left alone, vLLM would take most of the machine's memory
+
+# vLLM captures no graph above 512 rows unless asked, which would be a cliff for wide searches.
+_GRAPH_ROWS = [1, 2, 4, *range(8, 137, 8), *range(160, 513, 32), *range(576, MAX_ROWS + 1, 64)]
+
+
+def platform_settings(dtype: str, memory_share: float) -> dict[str, Any]:
+    """Everything but the search's own parts, so that benchmarks can run plain vLLM alike."""
+    if current_platform.is_cpu():
+        return {
+            "dtype": "float32" if dtype == "auto" else dtype,
+            "enforce_eager": True,
+            "block_size": 32,
+            "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
+            "skip_mm_profiling": True,
+            "max_num_seqs": MAX_ROWS,
+            "max_num_batched_tokens": MAX_ROWS + 2048,
+        }
+    return {
+        "dtype": dtype,
+        "gpu_memory_utilization": _GPU_MEMORY * memory_share,
+        "compilation_config": {"cudagraph_capture_sizes": list(_GRAPH_ROWS)},
+        "max_num_seqs": MAX_ROWS,
+        "max_num_batched_tokens": MAX_ROWS + 8192,
+    }
+
+
+def engine_config(
+    family: Family, dtype: str, memory_share: float, overrides: Mapping[str, Any]
+) -> VllmConfig:
+    settings = {
+        "model": family.model_id,
+        "max_model_len": family.context_length,
+        "limit_mm_per_prompt": dict(family.limits),
+        "mm_processor_cache_gb": 0,
+        "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
+        **platform_settings(dtype, memory_share),
+        **overrides,
+    }
+    config = AsyncEngineArgs(**settings).create_engine_config()
+    _check(config)
+    scheduling = config.scheduler_config
+    scheduler = "AsyncBeamScheduler" if scheduling.async_scheduling else "BeamScheduler"
+    scheduling.scheduler_cls = f"{_PACKAGE}.scheduler.{scheduler}"
+    return config
+
+
+def _check(config: VllmConfig) -> None:
+    parallel, scheduling = config.parallel_config, config.scheduler_config
+    unsupported = {
+        "more than one device": parallel.world_size_across_dp > 1,
+        "speculative decoding": config.speculative_config is not None,
+        "a KV connector": config.kv_transfer_config is not None,
+        "priority scheduling": scheduling.policy != "fcfs",
+        "M-RoPE": config.model_config.uses_mrope,  # rows are not given the prompt
+    }
+    for feature, used in unsupported.items():
+        if used:
+            raise EngineError(f"Beam search does not run with {feature}.")

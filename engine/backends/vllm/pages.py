@@ -1,0 +1,43 @@
+"""Copies blocks of vLLM's cache, in every layer at once."""
+
+import torch
+from torch import Tensor
+from vllm.v1.kv_cache_interface import CrossAttentionSpec, FullAttentionSpec, KVCacheConfig
+
+from engine.errors import EngineError
+
+
+def decoder_group(config: KVCacheConfig) -> int:
+    """The one cache group that differs between beams."""
+    specs = [group.kv_cache_spec for group in config.kv_cache_groups]
+    own = [index for index, spec in enumerate(specs) if not isinstance(spec, CrossAttentionSpec)]
+    if len(own) != 1 or type(specs[own[0]]) is not FullAttentionSpec:
+        raise EngineError("Only models with full attention in every layer are supported.")
+    return own[0]
+
+
+def view_pages(config: KVCacheConfig, any_layer: Tensor) -> Tensor:
+    """The decoder's cache as int32 [layers, blocks, words]. All layers share one allocation."""
+    group = config.kv_cache_groups[decoder_group(config)]
+    (place,) = (place for place in config.kv_cache_tensors if place.layers[0] in group.layer_names)
+    words = any_layer.new_empty(0, dtype=torch.int32).set_(any_layer.untyped_storage())
+    return words.as_strided(
+        (len(place.layers), config.num_blocks, group.kv_cache_spec.page_size_bytes // 4),
+        (place.layer_stride // 4, place.block_stride // 4, 1),
+        place.offset // 4,
+    )
+
+
+def copy_blocks(pages: Tensor, sources: Tensor, targets: Tensor) -> None:
+    """Copy each block in `sources` to its place in `targets`, unless the two are the same block.
+
+    Both are [rows, blocks]. No target of a copy is the source of one, so order does not matter.
+    """
+    if pages.is_cuda:
+        from engine.backends.vllm.copy_kernel import copy_blocks_on_device
+
+        copy_blocks_on_device(pages, sources, targets)
+        return
+    differs = sources != targets
+    for source, target in zip(sources[differs].tolist(), targets[differs].tolist(), strict=True):
+        pages[:, target] = pages[:, source]

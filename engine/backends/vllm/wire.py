@@ -1,0 +1,79 @@
+"""How searches and their records travel in fields that vLLM already has.
+
+frontend -> scheduler   `SamplingParams.extra_args`
+scheduler -> worker     an attribute of `SchedulerOutput`
+worker -> scheduler     the sampler's log-probability tensors, which vLLM copies without waiting
+scheduler -> frontend   the leader's new token ids
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.outputs import LogprobsLists, LogprobsTensors
+
+from engine.backends.vllm.plan import PassPlan, SearchPlan, group_width
+from engine.search.record import Record
+from engine.search.spec import SearchSpec
+
+_KEY = "mmbeam"
+_FIELDS = 4  # of a record
+
+
+@dataclass(frozen=True)
+class Order:
+    spec: SearchSpec
+    worst_case_blocks: int
+
+
+def order_to_args(order: Order) -> dict[str, Any]:
+    return {_KEY: msgspec.msgpack.encode(order)}
+
+
+def order_from_args(extra_args: dict[str, Any]) -> Order:
+    return msgspec.msgpack.decode(extra_args[_KEY], type=Order)
+
+
+def attach_plan(output: SchedulerOutput, plan: PassPlan) -> None:
+    setattr(output, _KEY, plan)
+
+
+def attached_plan(output: SchedulerOutput) -> PassPlan:
+    plan: PassPlan = getattr(output, _KEY)
+    return plan
+
+
+def choices_to_logprobs(groups: Sequence[torch.Tensor]) -> LogprobsTensors | None:
+    if not groups:
+        return None
+    flat = torch.cat([packed.flatten() for packed in groups])
+    return LogprobsTensors(flat, flat[:0], flat[:0])
+
+
+def records_from_logprobs(
+    logprobs: LogprobsLists, plan: PassPlan
+) -> Iterator[tuple[SearchPlan, Record]]:
+    start = 0
+    for group in plan.groups:
+        size = _FIELDS * (1 + 2 * group_width(group))
+        for search in group:
+            packed = logprobs.logprob_token_ids[start : start + size].reshape(_FIELDS, -1)
+            yield search, Record.cut(packed, search.width)
+            start += size
+
+
+def record_to_tokens(record: Record) -> list[int]:
+    return [record.data.size, *record.data.ravel().tolist()]
+
+
+def records_from_tokens(tokens: Sequence[int]) -> Iterator[Record]:
+    """vLLM joins the outputs that a slow reader has not yet taken, so there may be several."""
+    numbers = np.array(tokens, dtype=np.int32)
+    while len(numbers):
+        end = 1 + numbers[0]
+        yield Record(numbers[1:end].reshape(_FIELDS, -1))
+        numbers = numbers[end:]

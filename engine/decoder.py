@@ -1,0 +1,180 @@
+"""The path of a request: files and options, a model's job, its searches, the result."""
+
+import asyncio
+import math
+import os
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, get_args
+
+from engine.errors import EngineError, Refusal
+from engine.events import Loading, Step
+from engine.media.upload import identify
+from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
+from engine.result import Beam, Output, Result, Timing
+from engine.search.spec import SearchSpec
+from engine.search.tree import Tree
+
+if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
+    from engine.backends.base import Backend
+    from engine.models.base import Answer, Family
+    from engine.models.prompt import Prompt
+    from engine.pool import ModelPool
+
+File = str | os.PathLike[str]
+Media = File | Sequence[File] | None
+Notify = Callable[[Loading | Step], None]
+
+MAX_FILES = 128
+
+
+class Decoder:
+    """Serves `models`, each loaded on first use. Concurrent requests share its batches.
+
+    Options are the fields of `Options`, given as keywords. A bad file or option raises `Refusal`.
+    """
+
+    def __init__(
+        self,
+        models: str | Sequence[str] = DEFAULT_MODELS,
+        backend: BackendName = "auto",
+        dtype: DtypeName = "auto",
+    ) -> None:
+        for name, value, kind in (("backend", backend, BackendName), ("dtype", dtype, DtypeName)):
+            if value not in get_args(kind):
+                raise Refusal(f"{name} cannot be {value!r}; use {', '.join(get_args(kind))}.")
+        self.models = (models,) if isinstance(models, str) else tuple(dict.fromkeys(models))
+        if not self.models:
+            raise Refusal("There must be at least one model to serve.")
+        self._backend, self._dtype = backend, dtype
+        self._pool: ModelPool | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def backend(self) -> str:
+        """`vllm` or `torch`: what `auto` came to. The first read imports torch."""
+        return self._open_pool().backend_name
+
+    async def decode(self, media: Media = None, **options: Any) -> Result:
+        return await self._run(media, options, lambda event: None)
+
+    async def stream(
+        self, media: Media = None, **options: Any
+    ) -> AsyncGenerator[Loading | Step | Result]:
+        """Every step, then the result. Closing the generator aborts the search."""
+        events: asyncio.Queue[Loading | Step | None] = asyncio.Queue()
+        task = asyncio.create_task(self._run(media, options, events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (event := await events.get()) is not None:
+                yield event
+            yield await task
+        finally:
+            task.cancel()
+
+    def close(self) -> None:
+        """Stop the engines and free the weights. A later request loads them again."""
+        if self._pool:
+            self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def _run(self, media: Media, values: dict[str, Any], notify: Notify) -> Result:
+        started = time.perf_counter()
+        options = Options.parse(values)
+        files = [media] if isinstance(media, str | os.PathLike) else list(media or ())
+        if len(files) > MAX_FILES:
+            raise Refusal(f"The request has {len(files):,} files; the limit is {MAX_FILES}.")
+        if not files and not options.prompt.strip():
+            raise Refusal("There is nothing to decode; give a file, a prompt or both.")
+        uploads = await asyncio.to_thread(lambda: [identify(file) for file in files])
+        identified = time.perf_counter()
+
+        pool = await asyncio.to_thread(self._open_pool)
+        family = await asyncio.to_thread(pool.pick, uploads, options.model)
+        picked = time.perf_counter()
+        job = await asyncio.to_thread(family.prepare, uploads, options)
+        prepared = time.perf_counter()
+        if (backend := pool.running(family)) is None:
+            notify(Loading(family.model_id, pool.backend_name))
+            backend = await asyncio.to_thread(pool.load, family)
+        loaded = time.perf_counter()
+        answer = await job(partial(_search, backend, family, notify))
+        ended = time.perf_counter()
+
+        timing = Timing(
+            load=picked - identified + loaded - prepared,
+            prepare=identified - started + prepared - picked,
+            search=ended - loaded,
+            total=ended - started,
+        )
+        return _result(answer, family, backend, options, pool.warnings, timing)
+
+    def _open_pool(self) -> "ModelPool":
+        with self._lock:
+            from engine.pool import ModelPool
+
+            self._pool = self._pool or ModelPool(self.models, self._backend, self._dtype)
+            return self._pool
+
+
+async def _search(
+    backend: "Backend",
+    family: "Family",
+    notify: Notify,
+    prompt: "Prompt",
+    spec: SearchSpec,
+    segment: int | None,
+) -> Tree:
+    tree = Tree(spec)
+    async with aclosing(backend.search(prompt, spec)) as records:
+        async for record in records:
+            if tree.greedy_leaf is None and not math.isfinite(record.totals[0]):
+                raise EngineError(f"The model overflowed in {backend.dtype}; try float32.")
+            tree.add(record)
+            if segment is not None:
+                notify(Step(segment, len(tree.records) - 1, tree, family.texts))
+    if not (tree.done and tree.finished):
+        raise EngineError("The engine ended the search before it had a result.")
+    return tree
+
+
+def _result(
+    answer: "Answer",
+    family: "Family",
+    backend: "Backend",
+    options: Options,
+    engine_warnings: list[str],
+    timing: Timing,
+) -> Result:
+    greedy = answer.greedy
+    greedy_text, *texts = family.texts([path.token_ids for path in (greedy, *answer.beams)])
+    beams = [
+        Beam(rank=rank, text=text, **vars(beam))
+        for rank, (text, beam) in enumerate(zip(texts, answer.beams, strict=True), start=1)
+    ]
+    greedy_rank = next((beam.rank for beam in beams if beam.token_ids == greedy.token_ids), None)
+    warnings = [*engine_warnings, *answer.warnings]
+    if beams[0].finish_reason == "length":
+        warnings.append("The best beam was cut off at max_tokens.")
+    return Result(
+        model=family.model_id,
+        backend=backend.name,
+        device=backend.device,
+        dtype=backend.dtype,
+        widths=list(options.widths),
+        beams=beams,
+        greedy=Output(text=greedy_text, **vars(greedy)),
+        greedy_rank=greedy_rank,
+        greedy_wins=answer.greedy_wins and greedy_rank is None,
+        media=answer.media,
+        warnings=warnings,
+        timing=timing,
+    )

@@ -1,0 +1,78 @@
+"""What `Decoder.stream` yields before its result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from engine.search.tree import Tree
+
+Detokenize = Callable[[Sequence[Sequence[int]]], list[str]]
+
+
+@dataclass(frozen=True)
+class Loading:
+    """A model is being downloaded or loaded, as on its first use."""
+
+    model: str
+    backend: str
+
+
+class Node(NamedTuple):
+    """A token of the search tree. `parent` indexes the previous step's `beams`."""
+
+    parent: int
+    token_id: int
+    token_logprob: float
+    logprob: float  # summed from the root
+
+
+class Draft(NamedTuple):
+    text: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one step of one search chose. Its views are worked out only when read."""
+
+    segment: int  # long audio has a search for each segment, and their steps interleave
+    index: int  # counts generated tokens from 0; at 0 every parent is 0, the prompt
+    _tree: Tree = field(repr=False)
+    _detokenize: Detokenize = field(repr=False)
+
+    @property
+    def beams(self) -> list[Node]:
+        """The beams that live on, best first."""
+        live = self._tree.records[self.index].live
+        return self._nodes(range(live.start, live.stop))
+
+    @property
+    def finished(self) -> list[Node]:
+        """The beams that ended on a stop token at this step."""
+        stop_tokens = self._tree.spec.rules_at(self.index).stop_tokens
+        return self._nodes(self._tree.records[self.index].stopped(stop_tokens))
+
+    @property
+    def greedy(self) -> Node | None:
+        """Greedy's token, with parent -1, or None once greedy has ended."""
+        return self._nodes([0])[0] if self._greedy_step == self.index else None
+
+    def drafts(self, count: int) -> list[Draft]:
+        """The text so far of the best live beams."""
+        paths = self._tree.paths(self._tree.live_leaves(self.index, count))
+        texts = self._detokenize([path.token_ids for path in paths])
+        return [Draft(text, path.score) for text, path in zip(texts, paths, strict=True)]
+
+    def greedy_draft(self) -> Draft:
+        (path,) = self._tree.paths([self._tree.leaf(self._greedy_step, 0)])
+        return Draft(self._detokenize([path.token_ids])[0], path.score)
+
+    @property
+    def _greedy_step(self) -> int:
+        end = self._tree.greedy_leaf
+        return min(end.step, self.index) if end else self.index
+
+    def _nodes(self, columns: Sequence[int]) -> list[Node]:
+        record, at = self._tree.records[self.index], list(columns)
+        fields = (record.parents, record.tokens, record.logprobs, record.totals)
+        return list(map(Node, *(values[at].tolist() for values in fields)))

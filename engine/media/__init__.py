@@ -1,0 +1,1 @@
+"""Files in; normalised audio, images and frames out. One reader for each kind."""

@@ -1,0 +1,113 @@
+"""Tells what a file is by its content. Names and extensions are often wrong."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import av
+import pi_heif
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+from PIL import Image, UnidentifiedImageError
+
+from engine.errors import Refusal
+
+pi_heif.register_heif_opener()
+
+Modality = Literal["audio", "image", "video"]
+
+MAX_FILE_BYTES = 2 * 1024**3
+MAX_PIXELS = 80_000_000
+
+# Both libraries also know formats that run a program or name other files: PostScript, playlists.
+_IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "TIFF", "BMP", "JPEG2000", "PPM")
+_CONTAINERS = "wav,w64,mp3,flac,ogg,aac,ac3,aiff,amr,au,caf,wv,mov,matroska,avi,asf,flv,mpeg,mpegts"
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: Path
+    modality: Modality
+    has_sound: bool
+
+    @property
+    def name(self) -> str:
+        return _shown(self.path)
+
+
+def identify(file: str | os.PathLike[str]) -> Upload:
+    """Read only the header."""
+    path = Path(file).absolute()
+    if not os.path.isfile(path):
+        problem = "is a folder, not a file" if os.path.isdir(path) else "does not exist"
+        raise Refusal(f"{_shown(path)} {problem}.")
+    if not os.access(path, os.R_OK):
+        raise Refusal(f"{_shown(path)} cannot be read: permission denied.")
+    size = path.stat().st_size
+    if size == 0:
+        raise Refusal(f"{_shown(path)} is empty.")
+    if size > MAX_FILE_BYTES:
+        raise Refusal(f"{_shown(path)} is over the limit of {MAX_FILE_BYTES // 1024**3} GiB.")
+
+    try:
+        with open_image(path):
+            return Upload(path, "image", has_sound=False)
+    except _NotAnImageError:
+        pass
+    with open_container(path) as container:
+        has_sound = bool(container.streams.audio)
+        if video_stream(container) is not None:
+            return Upload(path, "video", has_sound)
+    if not has_sound:
+        raise Refusal(f"{_shown(path)} has neither a sound track nor a video track.")
+    return Upload(path, "audio", has_sound)
+
+
+class _NotAnImageError(Exception):
+    pass
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Pillow's errors, while opening or later while decoding, become refusals."""
+    too_large = f"{_shown(path)} is over the limit of {MAX_PIXELS // 10**6} megapixels."
+    try:
+        with Image.open(path, formats=_IMAGE_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Refusal(too_large)
+            yield image
+    except Refusal:
+        raise
+    except UnidentifiedImageError:
+        raise _NotAnImageError from None
+    except Image.DecompressionBombError:
+        raise Refusal(too_large) from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        raise Refusal(f"{_shown(path)} is a damaged or cut-short image.") from error
+
+
+@contextmanager
+def open_container(path: Path) -> Iterator[InputContainer]:
+    """FFmpeg's errors, while opening or later while decoding, become refusals."""
+    problem = "is not an audio, image or video file that can be read, or it is cut short"
+    options = {"format_whitelist": _CONTAINERS}
+    try:
+        with av.open(str(path), container_options=options, metadata_errors="ignore") as container:
+            problem = "is damaged or cut short"
+            yield container
+    except av.FFmpegError as error:
+        raise Refusal(f"{_shown(path)} {problem}.") from error
+
+
+def video_stream(container: InputContainer) -> VideoStream | None:
+    """The first video stream that is not an audio file's cover art."""
+    streams = container.streams.video
+    return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
+
+
+def _shown(path: Path) -> str:
+    return "".join(c if c.isprintable() else "?" for c in path.name or str(path))

@@ -1,0 +1,1 @@
+"""The search itself. It knows nothing of vLLM, transformers or media."""

@@ -1,0 +1,123 @@
+"""One beam step for a batch of searches, as tensor operations with no host read.
+
+Shapes: S searches, R rows of logits, V tokens, P live beams coming in, W going out. P and W are
+the batch's largest; a narrower search pads with beams whose total is -inf.
+
+Ties go to the better-ranked parent, then to the lower token id, on every device.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from engine.search.spec import Rules
+
+CHUNK = 128  # tokens whose best score stands for them all in the first round of ranking
+
+_INDEX = (1 << 32) - 1  # the low half of a sort key
+_IMPOSSIBLE = 0x7F800000 << 32  # keys from here up hold infinity or NaN
+_MISSING = -(1 << 32)  # in place of a pair, where there are too few
+
+
+class Choices(NamedTuple):
+    """Four [S, 1 + 2W] tensors: greedy, the W beams that live on, and the W best pairs.
+
+    A best pair that ends in a stop token is a finished beam. Where there are too few pairs, the
+    total is -inf and the parent and token are 0.
+    """
+
+    parents: Tensor  # rank among the incoming beams; greedy's is -1
+    tokens: Tensor
+    logprobs: Tensor
+    totals: Tensor
+
+    def pack(self) -> Tensor:
+        """One int32 [S, 4, 1 + 2W] tensor, so that one copy takes it to the host."""
+        bits = (self.logprobs.view(torch.int32), self.totals.view(torch.int32))
+        return torch.stack((self.parents.int(), self.tokens.int(), *bits), dim=1)
+
+
+def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: Rules) -> Choices:
+    """Choose the next tokens.
+
+    logits: [R, V], raw.
+    rows:   [S, 1 + P], each search's rows of `logits`: greedy's, then the beams' by rank.
+    totals: [S, 1 + P], their summed log-probabilities, in float32.
+    """
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    logprobs = pad(logprobs, (0, -logits.shape[1] % CHUNK), value=-torch.inf)
+    vocabulary = logprobs.shape[1]
+    banned, is_stop = _masks(rules, vocabulary, logits.device)
+    if banned is not None:
+        logprobs.index_fill_(1, banned, -torch.inf)
+
+    # Each beam can offer every stop token, so this many pairs always hold `width` that live on.
+    beams = rows.shape[1] - 1
+    count = width + beams * len(rules.stop_tokens)
+    pairs = _best_pairs(logprobs, rows[:, 1:], totals[:, 1:], count)
+    living = pairs[:, :width]
+    if rules.stop_tokens:
+        stops = is_stop[pairs % vocabulary] & (pairs >= 0)
+        order = stops.argsort(dim=1, stable=True)[:, :width]
+        living = pairs.gather(1, order)
+
+    # Greedy is rank -1, just before the beams in `rows`, so one look-up scores every column.
+    greedy = logprobs[rows[:, 0]].argmax(-1, keepdim=True)
+    pairs = torch.cat((greedy - vocabulary, living, pairs[:, :width]), dim=1)
+    missing = pairs == _MISSING
+    pairs = pairs.masked_fill(missing, 0)
+    parents, tokens = pairs // vocabulary, pairs % vocabulary
+    columns = parents + 1
+    chosen = logprobs[rows.gather(1, columns), tokens].masked_fill(missing, -torch.inf)
+    return Choices(parents, tokens, chosen, totals.gather(1, columns) + chosen)
+
+
+def _best_pairs(logprobs: Tensor, rows: Tensor, totals: Tensor, count: int) -> Tensor:
+    """The best `count` (beam, token) pairs in order, as `rank * V + token`: [S, count].
+
+    They can only lie in the `count` chunks with the best maxima, so the vocabulary is read once
+    and never sorted.
+    """
+    chunks = logprobs.view(len(logprobs), -1, CHUNK)  # [R, V / CHUNK, CHUNK]
+    per_row = chunks.shape[1]
+    peaks = (chunks.amax(-1)[rows] + totals[..., None]).flatten(1)  # [S, P * V / CHUNK]
+    best = _rank(peaks, torch.arange(peaks.shape[1], device=rows.device), count) & _INDEX
+    ranks = best // per_row
+
+    scores = chunks[rows.gather(1, ranks), best % per_row] + totals.gather(1, ranks)[..., None]
+    pairs = torch.add(torch.arange(CHUNK, device=rows.device), best[..., None], alpha=CHUNK)
+    keys = _rank(scores.flatten(1), pairs.flatten(1), count)
+    found = torch.where(keys < _IMPOSSIBLE, keys & _INDEX, _MISSING)
+    return pad(found, (0, count - found.shape[1]), value=_MISSING)
+
+
+def _rank(scores: Tensor, indices: Tensor, count: int) -> Tensor:
+    """The best `count` of each row, as int64 keys that hold |score| above the index.
+
+    Scores are never positive, and non-negative floats order as their bits do. The index makes
+    each key unique, which `topk` needs to treat ties alike everywhere.
+    """
+    keys = torch.add(indices, scores.abs().view(torch.int32), alpha=1 << 32)
+    return keys.topk(min(count, keys.shape[1]), largest=False).values
+
+
+@lru_cache(maxsize=32)
+def _masks(rules: Rules, vocabulary: int, device: torch.device) -> tuple[Tensor | None, Tensor]:
+    """The banned token ids, and a [V] flag for stop tokens."""
+    banned = set(rules.banned)
+    if rules.allowed is not None:
+        banned |= set(range(vocabulary)) - rules.allowed
+    is_stop = torch.zeros(vocabulary, dtype=torch.bool)
+    is_stop[list(rules.stop_tokens)] = True
+    ids = upload(torch.tensor(sorted(banned)), device) if banned else None
+    return ids, upload(is_stop, device)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to the device without making the host wait for it."""
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
