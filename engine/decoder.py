@@ -17,6 +17,7 @@ from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
 from engine.result import Beam, Output, Result, Timing
 from engine.search.spec import SearchSpec
 from engine.search.tree import Tree
+from engine.threads import off_loop
 
 if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
     from engine.backends.base import Backend
@@ -58,11 +59,15 @@ class Decoder:
         """`vllm` or `torch`: what `auto` came to. The first read imports torch."""
         return self._open_pool().backend_name
 
-    async def decode(self, media: Media = None, **options: Any) -> Result:
+    def check_models(self) -> None:
+        """Refuse now, not at the first request, a model that is missing or of an unknown family."""
+        self._open_pool().kinds()
+
+    async def decode(self, media: Media = None, /, **options: Any) -> Result:
         return await self._run(media, options, lambda event: None)
 
     async def stream(
-        self, media: Media = None, **options: Any
+        self, media: Media = None, /, **options: Any
     ) -> AsyncGenerator[Loading | Step | Result]:
         """Every step, then the result. Closing the generator aborts the search."""
         events: asyncio.Queue[Loading | Step | None] = asyncio.Queue()
@@ -94,17 +99,18 @@ class Decoder:
             raise Refusal(f"The request has {len(files):,} files; the limit is {MAX_FILES}.")
         if not files and not options.prompt.strip():
             raise Refusal("There is nothing to decode; give a file, a prompt or both.")
-        uploads = await asyncio.to_thread(lambda: [identify(file) for file in files])
+        uploads = await off_loop(lambda: [identify(file) for file in files])
         identified = time.perf_counter()
 
-        pool = await asyncio.to_thread(self._open_pool)
-        family = await asyncio.to_thread(pool.pick, uploads, options.model)
+        pool = await off_loop(self._open_pool)
+        family = await off_loop(pool.pick, uploads, options.model)
         picked = time.perf_counter()
-        job = await asyncio.to_thread(family.prepare, uploads, options)
+        job = await off_loop(family.prepare, uploads, options)
         prepared = time.perf_counter()
         if (backend := pool.running(family)) is None:
-            notify(Loading(family.model_id, pool.backend_name))
-            backend = await asyncio.to_thread(pool.load, family)
+            notify(Loading(family.model_id, pool.backend_name, done=False))
+            backend = await off_loop(pool.load, family)
+            notify(Loading(family.model_id, pool.backend_name, done=True))
         loaded = time.perf_counter()
         answer = await job(partial(_search, backend, family, notify))
         ended = time.perf_counter()

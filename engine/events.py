@@ -11,10 +11,11 @@ Detokenize = Callable[[Sequence[Sequence[int]]], list[str]]
 
 @dataclass(frozen=True)
 class Loading:
-    """A model is being downloaded or loaded, as on its first use."""
+    """Comes before and after a model is downloaded and loaded, on its first use."""
 
     model: str
     backend: str
+    done: bool
 
 
 class Node(NamedTuple):

@@ -25,12 +25,15 @@ class ModelPool:
         self._loading = threading.Lock()
         self._reading = threading.Lock()
 
+    def kinds(self) -> dict[str, type[Family]]:
+        return {model_id: family_of(model_id) for model_id in self.model_ids}
+
     def pick(self, uploads: Sequence[Upload], model_id: str | None) -> Family:
         """The first model that takes the uploads. A video goes to one that sees it, if any."""
         if model_id and model_id not in self.model_ids:
             served = ", ".join(self.model_ids)
             raise Refusal(f"The model {model_id!r:.80} is not served here; choose from {served}.")
-        kinds = {name: family_of(name) for name in ([model_id] if model_id else self.model_ids)}
+        kinds = {model_id: family_of(model_id)} if model_id else self.kinds()
         able = [name for name, kind in kinds.items() if kind.objection(uploads) is None]
         if not able:
             reasons = (f"{n} takes {k.takes}, but {k.objection(uploads)}" for n, k in kinds.items())

@@ -1,0 +1,1 @@
+"""mmbeam's page, Gradio API and command line."""

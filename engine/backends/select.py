@@ -18,7 +18,9 @@ def choose_backend(name: BackendName) -> tuple[Literal["vllm", "torch"], list[st
     """The backend to run, and any warning that the choice deserves."""
     installed = find_spec("vllm") is not None
     if name == "vllm" and not installed:
-        raise Refusal("vLLM is not installed; install mmbeam's vllm extra or use the torch backend.")
+        raise Refusal(
+            "vLLM is not installed; install mmbeam's vllm extra or use the torch backend."
+        )
     if name != "auto":
         return name, []
     if sys.platform != "linux" or not has_gpu():

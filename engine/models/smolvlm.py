@@ -105,7 +105,12 @@ class SmolVLM(Family):
         opens_with_image = bool(uploads) and uploads[0].modality == "image"
         content = [{"type": "image"} if opens_with_image else {"type": "text", "text": _MEDIA}]
         turn = {"role": "user", "content": [*content, {"type": "text", "text": _QUESTION}]}
-        template = self.processor.apply_chat_template([turn], add_generation_prompt=True)
+        template = self.processor.tokenizer.apply_chat_template(
+            [turn],
+            chat_template=self.processor.chat_template,
+            add_generation_prompt=True,
+            tokenize=False,
+        )
         before, after = template.replace(self.processor.image_token, _MEDIA).split(_QUESTION)
         before = before.replace(_MEDIA, markup)
 

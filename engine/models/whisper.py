@@ -19,6 +19,7 @@ from engine.result import AudioInfo, Segment
 from engine.search.join import best_sequences, join
 from engine.search.spec import Rules, SearchSpec
 from engine.search.tree import Hypothesis
+from engine.threads import off_loop
 
 # Whisper invents words for noise. A transcript is discarded when the model both doubts it (mean
 # log-probability) and, asked directly, finds it likely that nobody spoke.
@@ -144,7 +145,7 @@ class _Transcription:
         finally:
             for worker in workers:
                 worker.cancel()
-        return await asyncio.to_thread(self._answer)
+        return await off_loop(self._answer)
 
     async def _detect_language(self, search: Search) -> tuple[int, Spectrogram] | None:
         """From the first segment with speech. Returns that segment, whose encoding can be reused."""
@@ -170,7 +171,7 @@ class _Transcription:
 
     async def _spectrogram(self, index: int) -> Spectrogram:
         stretch = self.stretches[index]
-        return await asyncio.to_thread(self.whisper.spectrogram, self.recording, stretch)
+        return await off_loop(self.whisper.spectrogram, self.recording, stretch)
 
     def _answer(self) -> Answer:
         rate, spec = self.recording.rate, self.spec

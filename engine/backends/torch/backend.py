@@ -70,7 +70,9 @@ class _Search:
 class TorchBackend(Backend):
     name = "torch"
 
-    def __init__(self, family: Family, dtype: str, memory_share: float, device: torch.device) -> None:
+    def __init__(
+        self, family: Family, dtype: str, memory_share: float, device: torch.device
+    ) -> None:
         self.runner: Runner
         self.runner, self.dtype = load_runner(family, dtype, device)
         self.device, self._device = device.type, device

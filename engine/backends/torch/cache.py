@@ -90,7 +90,9 @@ def _extend(stored: Tensor, slots: int) -> Tensor:
     return nn.functional.pad(stored, (0, 0, 0, slots))
 
 
-def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+def _attend(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
     """Query heads that share a key head become further rows, so the keys are read once."""
     sharing = query.shape[1] // keys.shape[1]
     if sharing == 1:

@@ -19,6 +19,7 @@ from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.search.spec import SearchSpec
+from engine.threads import off_loop
 
 T = TypeVar("T")
 
@@ -103,9 +104,7 @@ class VllmBackend(Backend):
         )
         dtype = self._config.model_config.dtype
         try:
-            inputs = await asyncio.to_thread(
-                engine_input, prompt, request_id, self._encoder_length, dtype
-            )
+            inputs = await off_loop(engine_input, prompt, request_id, self._encoder_length, dtype)
             async for output in self.engine.generate(inputs, params, request_id):
                 for record in wire.records_from_tokens(output.outputs[0].token_ids):
                     emit(record)

@@ -45,7 +45,9 @@ class Beams:
             np.array([[plan.width] for plan in group]),
         )
         slots = self._slots[reads]  # [S, 1 + P]
-        choices = beam_step(logits, rows.gather(1, slots), self._totals[reads], width, group[0].rules)
+        choices = beam_step(
+            logits, rows.gather(1, slots), self._totals[reads], width, group[0].rules
+        )
 
         living = slice(1, 1 + width)
         sources = slots.gather(1, choices.parents[:, living] + 1)  # [S, W]

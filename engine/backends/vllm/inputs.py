@@ -40,7 +40,9 @@ def _with_audio(
     )
 
 
-def _with_images(token_ids: list[int], images: tuple[Tiles, ...], dtype: torch.dtype) -> EngineInput:
+def _with_images(
+    token_ids: list[int], images: tuple[Tiles, ...], dtype: torch.dtype
+) -> EngineInput:
     pixels = torch.cat([image.pixels for image in images]).to(dtype)
     counts = torch.tensor([len(image.pixels) for image in images])
     by_tile = MultiModalFieldConfig.flat_from_sizes("image", counts)

@@ -53,7 +53,9 @@ class BeamScheduler(Scheduler):
         ]
         plans = [self._widen(rows, output) for rows in stepping]
         groups = list(group_by_rules(plans, lambda plan: plan.rules).values())
-        wire.attach_plan(output, PassPlan(groups, self._capacity - self._pool.get_num_free_blocks()))
+        wire.attach_plan(
+            output, PassPlan(groups, self._capacity - self._pool.get_num_free_blocks())
+        )
         return output
 
     def update_from_output(

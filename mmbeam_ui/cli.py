@@ -1,0 +1,134 @@
+"""`mmbeam serve` and `mmbeam decode`. Heavy imports wait until the arguments are known good."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
+
+from engine import EngineError, Refusal
+from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
+
+if TYPE_CHECKING:
+    from engine import Decoder, Result
+
+REFUSED, FAILED, INTERRUPTED = 2, 1, 130
+
+_DECODE_OPTIONS = [name for name in Options.model_fields if name != "model"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        arguments = _parser().parse_args(argv)
+        arguments.command(arguments)
+    except (Refusal, EngineError) as error:
+        print(f"mmbeam: {' '.join(str(error).split())}", file=sys.stderr)
+        return REFUSED if isinstance(error, Refusal) else FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refusal(f"{message}; see {self.prog} --help.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mmbeam", description="Beam search over audio, images and video.")
+    commands = parser.add_subparsers(required=True, metavar="{serve,decode}")
+
+    serve = commands.add_parser("serve", help="run the page and the Gradio API", allow_abbrev=False)
+    serve.set_defaults(command=_serve)
+    serve.add_argument(
+        "--model",
+        action="extend",
+        nargs="+",
+        metavar="ID",
+        help=f"The models to serve, as hub ids or folders. Default: {' '.join(DEFAULT_MODELS)}",
+    )
+    serve.add_argument("--host", help="The address to listen on. Default: 127.0.0.1")
+    serve.add_argument("--port", type=int, help="Default: the first free one from 7860")
+
+    decode = commands.add_parser("decode", help="print the beams for files", allow_abbrev=False)
+    decode.set_defaults(command=_decode)
+    decode.add_argument(
+        "files", nargs="*", metavar="FILE", help="a recording, or images and videos"
+    )
+    decode.add_argument("--model", metavar="ID", help="A hub id or folder. Default: by the files.")
+    for name in _DECODE_OPTIONS:
+        field = Options.model_fields[name]
+        default = f" Default: {show_default(name)}." if field.default not in (None, "") else ""
+        decode.add_argument(f"--{name.replace('_', '-')}", help=f"{field.description}{default}")
+    decode.add_argument("--json", action="store_true", help="Print the whole result as JSON.")
+
+    for command in (serve, decode):
+        command.add_argument(
+            "--backend",
+            choices=get_args(BackendName),
+            default="auto",
+            help="auto is vllm on a Linux machine with an NVIDIA GPU, and torch elsewhere.",
+        )
+        command.add_argument(
+            "--dtype",
+            choices=get_args(DtypeName),
+            default="auto",
+            help="auto is the fast choice for the hardware; float32 is the exact one.",
+        )
+    return parser
+
+
+def show_default(name: str) -> str:
+    """An option's default, as a user would type it."""
+    default = Options.model_fields[name].default
+    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from engine import Decoder
+    from mmbeam_ui.server import serve
+
+    with Decoder(arguments.model or DEFAULT_MODELS, arguments.backend, arguments.dtype) as decoder:
+        serve(decoder, arguments.host, arguments.port)
+
+
+def _decode(arguments: argparse.Namespace) -> None:
+    import asyncio
+
+    from engine import Decoder
+    from mmbeam_ui.text import result_text
+
+    options = {name: getattr(arguments, name) for name in _DECODE_OPTIONS}
+    models = arguments.model or DEFAULT_MODELS
+    with _stdout_to_stderr(), Decoder(models, arguments.backend, arguments.dtype) as decoder:
+        result = asyncio.run(_result(decoder, arguments.files, options))
+    print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
+
+
+async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any]) -> "Result":
+    from engine import Loading, Result
+
+    async for event in decoder.stream(files, **options):
+        if isinstance(event, Loading) and not event.done and sys.stderr.isatty():
+            print(f"Loading {event.model} on the {event.backend} backend...", file=sys.stderr)
+    assert isinstance(event, Result)
+    return event
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps stdout for the result. An engine's processes and C++ code would write there too."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

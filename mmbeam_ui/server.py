@@ -1,0 +1,61 @@
+"""The Gradio app, with limits where Gradio's own defaults have none."""
+
+from typing import Any
+
+import gradio as gr
+from gradio_client.utils import is_file_obj, is_http_url_like, traverse
+
+from engine import Decoder, Refusal
+from engine.errors import first_line
+from engine.media.upload import MAX_FILE_BYTES
+from mmbeam_ui.api import add_api
+from mmbeam_ui.page import ASSETS, STYLE, add_page
+
+REQUESTS_AT_ONCE = 32  # with Gradio's default of 1, users would never share a batch
+QUEUE_LENGTH = 256
+UPLOAD_LIFETIME_SECONDS = 6 * 3600
+
+
+class _UploadsOnly(gr.Blocks):
+    """Gradio would download a file given as a URL, whatever its size."""
+
+    async def preprocess_data(self, function: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def check(file: dict[str, Any]) -> None:
+            if is_http_url_like(file["path"]):
+                raise gr.Error("URLs are not fetched; upload the file.", print_exception=False)
+
+        traverse(inputs, check, is_file_obj)
+        return await super().preprocess_data(function, inputs, *args, **kwargs)
+
+
+def launch(decoder: Decoder, host: str | None, port: int | None) -> gr.Blocks:
+    """Start serving, in the background."""
+    app = _UploadsOnly(
+        title="mmbeam", analytics_enabled=False, delete_cache=(600, UPLOAD_LIFETIME_SECONDS)
+    )
+    with app:
+        add_page(decoder)
+        add_api(decoder)
+    app.queue(max_size=QUEUE_LENGTH, default_concurrency_limit=REQUESTS_AT_ONCE)
+    theme = gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])
+    try:
+        app.launch(
+            server_name=host,
+            server_port=port,
+            max_file_size=MAX_FILE_BYTES,
+            allowed_paths=[str(ASSETS)],
+            css_paths=STYLE,
+            theme=theme.set(body_text_color_subdued="*neutral_500"),
+            footer_links=["api"],
+            ssr_mode=False,
+            prevent_thread_lock=True,
+        )
+    except (OSError, OverflowError) as error:
+        cause = f"port {port} is in use or not allowed" if port else first_line(error)
+        raise Refusal(f"The server cannot start: {cause}.") from error
+    return app
+
+
+def serve(decoder: Decoder, host: str | None, port: int | None) -> None:
+    decoder.check_models()
+    launch(decoder, host, port).block_thread()
