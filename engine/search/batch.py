@@ -10,13 +10,20 @@ from engine.search.spec import Rules
 
 T = TypeVar("T")
 
+# A group is padded to its widest search, so the very wide are kept apart from the rest.
+_WIDE = 64
 
-def group_by_rules(searches: Iterable[T], rules: Callable[[T], Rules]) -> dict[Rules, list[T]]:
-    """One model's searches differ in their rules only on their first step, so groups are few."""
-    groups: dict[Rules, list[T]] = {}
+
+def group_searches(searches: Iterable[T], shape: Callable[[T], tuple[Rules, int]]) -> list[list[T]]:
+    """Sort searches, by their rules and their most beams in or out, into calls of the step.
+
+    One model's searches differ in their rules only on their first step, so groups are few.
+    """
+    groups: dict[tuple[Rules, bool], list[T]] = {}
     for search in searches:
-        groups.setdefault(rules(search), []).append(search)
-    return groups
+        rules, beams = shape(search)
+        groups.setdefault((rules, beams > _WIDE), []).append(search)
+    return list(groups.values())
 
 
 def padded(

@@ -48,7 +48,6 @@ def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: R
     totals: [S, 1 + P], their summed log-probabilities, in float32.
     """
     logprobs = logits.log_softmax(-1, dtype=torch.float32)
-    logprobs = pad(logprobs, (0, -logits.shape[1] % CHUNK), value=-torch.inf)
     vocabulary = logprobs.shape[1]
     banned, is_stop = _masks(rules, vocabulary, logits.device)
     if banned is not None:
@@ -81,17 +80,26 @@ def _best_pairs(logprobs: Tensor, rows: Tensor, totals: Tensor, count: int) -> T
     They can only lie in the `count` chunks with the best maxima, so the vocabulary is read once
     and never sorted.
     """
-    chunks = logprobs.view(len(logprobs), -1, CHUNK)  # [R, V / CHUNK, CHUNK]
-    per_row = chunks.shape[1]
-    peaks = (chunks.amax(-1)[rows] + totals[..., None]).flatten(1)  # [S, P * V / CHUNK]
-    best = _rank(peaks, torch.arange(peaks.shape[1], device=rows.device), count) & _INDEX
-    ranks = best // per_row
+    vocabulary, device = logprobs.shape[1], logprobs.device
+    whole, rest = divmod(vocabulary, CHUNK)
+    peaks = logprobs[:, : whole * CHUNK].unflatten(1, (whole, CHUNK)).amax(-1)
+    if rest:
+        peaks = torch.cat((peaks, logprobs[:, -rest:].amax(-1, keepdim=True)), dim=1)
+    per_row = peaks.shape[1]
+    peaks = (peaks[rows] + totals[..., None]).flatten(1)  # [S, P * chunks]
+    best = _rank(peaks, torch.arange(peaks.shape[1], device=device), count)[..., None] & _INDEX
 
-    scores = chunks[rows.gather(1, ranks), best % per_row] + totals.gather(1, ranks)[..., None]
-    pairs = torch.add(torch.arange(CHUNK, device=rows.device), best[..., None], alpha=CHUNK)
-    keys = _rank(scores.flatten(1), pairs.flatten(1), count)
+    ranks = best // per_row  # [S, count, 1]
+    tokens = torch.add(torch.arange(CHUNK, device=device), best % per_row, alpha=CHUNK)
+    parents = rows[..., None].gather(1, ranks)
+    scores = logprobs[parents, tokens.clamp(max=vocabulary - 1) if rest else tokens]
+    scores += totals[..., None].gather(1, ranks)
+    if rest:
+        scores.masked_fill_(tokens >= vocabulary, -torch.inf)
+    keys = _rank(scores.flatten(1), tokens.add_(ranks, alpha=vocabulary).flatten(1), count)
     found = torch.where(keys < _IMPOSSIBLE, keys & _INDEX, _MISSING)
-    return pad(found, (0, count - found.shape[1]), value=_MISSING)
+    short = count - found.shape[1]
+    return pad(found, (0, short), value=_MISSING) if short else found
 
 
 def _rank(scores: Tensor, indices: Tensor, count: int) -> Tensor:

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from engine.backends.base import MAX_ROWS, Backend, Emit
 from engine.backends.torch.cache import TreeCache
-from engine.backends.torch.runners import Runner, load_runner
+from engine.backends.torch.runners import load_runner
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
 from engine.models.prompt import Prompt
-from engine.search.batch import group_by_rules, padded
+from engine.search.batch import group_searches, padded
 from engine.search.record import Record
-from engine.search.spec import SearchSpec
+from engine.search.spec import Rules, SearchSpec
 from engine.search.step import beam_step
 from engine.search.tree import Tree
 
@@ -47,6 +47,10 @@ class _Search:
     def width(self) -> int:
         return 0 if self.tree.beams_done else self.spec.width(self.step)
 
+    @property
+    def rules(self) -> Rules:
+        return self.spec.rules_at(self.step)
+
     def abort(self) -> None:
         self.aborted = True
 
@@ -73,7 +77,6 @@ class TorchBackend(Backend):
     def __init__(
         self, family: Family, dtype: str, memory_share: float, device: torch.device
     ) -> None:
-        self.runner: Runner
         self.runner, self.dtype = load_runner(family, dtype, device)
         self.device, self._device = device.type, device
         on_gpu = device.type == "cuda"
@@ -169,8 +172,7 @@ class TorchBackend(Backend):
             search: hidden[end - max(len(search.tokens), 1) : end]
             for search, end in zip(self._active, ends, strict=True)
         }
-        groups = group_by_rules(self._active, lambda search: search.spec.rules_at(search.step))
-        for searches in groups.values():
+        for searches in group_searches(self._active, lambda s: (s.rules, max(s.width, len(s.rows)))):
             self._step(searches, [states[search] for search in searches])
 
     def _step(self, searches: list[_Search], states: list[Tensor]) -> None:
@@ -178,11 +180,11 @@ class TorchBackend(Backend):
         rows = padded([s.rows + at for s, at in zip(searches, starts, strict=False)], 0, np.int64)
         totals = padded([search.totals for search in searches], -np.inf, np.float32)
         choices = beam_step(
-            self.runner.head(torch.cat(states)),
+            self.runner.logits(torch.cat(states)),
             torch.from_numpy(rows).to(self._device),
             torch.from_numpy(totals).to(self._device),
             max(1, *(search.width for search in searches)),
-            searches[0].spec.rules_at(searches[0].step),
+            searches[0].rules,
         )
         for search, packed in zip(searches, choices.pack().cpu().numpy(), strict=True):
             search.advance(Record.cut(packed, search.width))

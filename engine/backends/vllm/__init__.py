@@ -12,6 +12,7 @@ _DEFAULTS = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
     "VLLM_USE_FLASHINFER_SAMPLER": "0",  # no sampler runs, and warming that one up needs nvcc
+    "TRITON_F32_DEFAULT": "ieee",  # or float32 attention would be rounded to TF32
 }
 for _name, _value in _DEFAULTS.items():
     os.environ.setdefault(_name, _value)

@@ -31,6 +31,8 @@ class Beams:
         # The slot that last wrote into each block's content. Two rows' blocks are equal where
         # these are, which is up to their common ancestor.
         self._authors = self._slots.new_zeros((seats, max_blocks))
+        # Copies nothing, but compiles the kernel now and not in the middle of a search.
+        copy_blocks(pages, self._authors[:1], self._authors[:1])
 
     def choose(
         self, logits: Tensor, group: list[SearchPlan], row_of: Mapping[str, int], sampled: Tensor
@@ -38,15 +40,27 @@ class Beams:
         """Step one group. Writes greedy's tokens into `sampled` and returns the packed choices."""
         width = group_width(group)
         reading = [p.seats[: len(p.row_ids)] if p.step else (ROOT, ROOT) for p in group]
-        reads, rows, writes, widths = self._upload(
+        batch_rows = [[row_of[row_id] for row_id in plan.row_ids] for plan in group]
+        own_rows = np.concatenate(batch_rows)
+        is_whole_batch = len(own_rows) == len(logits)
+        if not is_whole_batch:  # number the rows afresh, to normalise only this group's
+            numbers = iter(range(len(own_rows)))
+            step_rows = [[next(numbers) for _ in rows] for rows in batch_rows]
+        reads, rows, writes, widths, own, leaders = self._upload(
             padded(reading, VOID, np.int64),
-            padded([[row_of[row_id] for row_id in p.row_ids] for p in group], 0, np.int64),
+            padded(batch_rows if is_whole_batch else step_rows, 0, np.int64),
             padded([p.seats[: 1 + p.width] for p in group], SCRATCH, np.int64, 1 + width),
             np.array([[plan.width] for plan in group]),
+            own_rows,
+            np.array([rows[0] for rows in batch_rows]),
         )
         slots = self._slots[reads]  # [S, 1 + P]
         choices = beam_step(
-            logits, rows.gather(1, slots), self._totals[reads], width, group[0].rules
+            logits if is_whole_batch else logits[own],
+            rows.gather(1, slots),
+            self._totals[reads],
+            width,
+            group[0].rules,
         )
 
         living = slice(1, 1 + width)
@@ -57,7 +71,7 @@ class Beams:
         seats = writes.gather(1, placed)
         self._tokens[seats] = choices.tokens[:, living]
         self._sources[seats] = sources
-        sampled[rows[:, 0]] = choices.tokens[:, :1].to(sampled.dtype)
+        sampled[leaders] = choices.tokens[:, :1].to(sampled.dtype)
         return choices.pack()
 
     def feed(

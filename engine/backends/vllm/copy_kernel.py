@@ -7,7 +7,7 @@ from torch import Tensor
 _WORDS_AT_ONCE = 2048
 
 
-@triton.jit(do_not_specialize=["columns"])
+@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["sources", "targets"])
 def copy_kernel(
     pages: tl.tensor,
     sources: tl.tensor,

@@ -14,7 +14,7 @@ from engine.backends.vllm import wire
 from engine.backends.vllm.pages import decoder_group
 from engine.backends.vllm.plan import FIRST_SEAT, PassPlan, SearchPlan
 from engine.backends.vllm.rows import Rows
-from engine.search.batch import group_by_rules
+from engine.search.batch import group_searches
 
 
 class BeamScheduler(Scheduler):
@@ -52,7 +52,7 @@ class BeamScheduler(Scheduler):
             if not self.requests[leader].is_prefill_chunk
         ]
         plans = [self._widen(rows, output) for rows in stepping]
-        groups = list(group_by_rules(plans, lambda plan: plan.rules).values())
+        groups = group_searches(plans, lambda p: (p.rules, max(p.width, len(p.row_ids) - 1)))
         wire.attach_plan(
             output, PassPlan(groups, self._capacity - self._pool.get_num_free_blocks())
         )

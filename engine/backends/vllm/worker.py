@@ -29,6 +29,7 @@ class BeamWorker:
     vllm_config: Any
 
     def install_beam_search(self) -> None:
+        torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
         hooks = _V2Hooks if self.vllm_config.use_v2_model_runner else _V1Hooks
         self._beam_hooks = hooks(self.model_runner, self.vllm_config)
 

@@ -1,30 +1,29 @@
-"""Faster linear layers for x86 processors.
+"""What makes a model quick on an x86 processor.
 
-`nn.Linear` repacks its weights on every call, which makes a few rows cost several times one row:
-exactly the case of beam search. These pack them once.
+`nn.Linear` repacks its weights on every call, so that a few rows cost several times one row:
+just the case of beam search. The layers here pack them once.
 """
-
-import warnings
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 
+def has_fast_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def can_pack() -> bool:
-    return "x86" in torch.backends.quantized.supported_engines and (
-        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    )
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def replace_linears(root: nn.Module, make: Callable[[nn.Linear], nn.Module]) -> None:
+def pack_linears(root: nn.Module) -> None:
     for module in list(root.modules()):
         for name, child in module.named_children():
-            if isinstance(child, nn.Linear) and child.weight.dtype == torch.float32:
-                setattr(module, name, make(child))
+            if isinstance(child, nn.Linear):
+                setattr(module, name, packed(child))
 
 
-def exact_linear(linear: nn.Linear) -> nn.Module:
+def packed(linear: nn.Linear) -> nn.Module:
     """Computes in float32. Weights that were trained in 16 bits are read at half the cost."""
     weight = linear.weight.detach()
     # The allowance is for float16's subnormals, which are spaced this far apart.

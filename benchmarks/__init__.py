@@ -1,0 +1,1 @@
+"""Times mmbeam against its peers. Run with `python -m benchmarks`."""

@@ -1,0 +1,119 @@
+"""transformers, used as its own documentation says, to check the engine against."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+import transformers as hf
+from PIL import Image
+from transformers.video_utils import VideoMetadata
+
+from engine.media.audio import read_audio
+from engine.media.upload import identify
+from engine.media.video import read_video
+from engine.options import DEFAULT_MODELS
+from engine.search.spec import Rules, SearchSpec
+
+WHISPER, SMOLVLM = DEFAULT_MODELS
+ASSETS = Path(__file__).parents[1] / "assets"
+SPEECH, IMAGE, VIDEO = (ASSETS / name for name in ("speech.flac", "house.png", "ball.mp4"))
+
+
+@cache
+def load(model_id):
+    is_whisper = hf.AutoConfig.from_pretrained(model_id).model_type == "whisper"
+    kind = hf.WhisperForConditionalGeneration if is_whisper else hf.AutoModelForImageTextToText
+    model = kind.from_pretrained(model_id, dtype=torch.float32).requires_grad_(False)
+    return model, hf.AutoProcessor.from_pretrained(model_id)
+
+
+class Oracle:
+    """One input to one model. The encoder runs once; the decoder runs with no cache."""
+
+    def spec(self, widths, max_tokens, **options):
+        config = self.model.generation_config
+        stops, banned = frozenset([config.eos_token_id]), frozenset(config.suppress_tokens or ())
+        first = Rules(stops, banned | frozenset(config.begin_suppress_tokens or ()))
+        return SearchSpec(tuple(widths), max_tokens, Rules(stops, banned), first, **options)
+
+    def with_prompt(self, sequences):
+        return torch.tensor([[*self.prompt, *tokens] for tokens in sequences])
+
+    def next_logprobs(self, sequences):
+        return self.logits(self.with_prompt(sequences), 1)[:, 0].log_softmax(-1).numpy()
+
+    def rescore(self, tokens):
+        logits = self.logits(self.with_prompt([tokens[:-1]]), len(tokens))[0]
+        return logits.log_softmax(-1)[range(len(tokens)), tokens].tolist()
+
+    def generate(self, width, max_tokens, **options):
+        """Each beam's tokens and score."""
+        output = hf.GenerationMixin.generate(
+            self.model,
+            **self.generate_inputs(width),
+            num_beams=width,
+            num_return_sequences=width,
+            max_new_tokens=max_tokens,
+            use_cache=True,
+            output_scores=True,
+            return_dict_in_generate=True,
+            **options,
+        )
+        lengths = (output.beam_indices >= 0).sum(1).tolist()
+        beams = output.sequences[:, len(self.prompt) :].tolist()
+        scores = output.sequences_scores.tolist()
+        return [(b[:n], score) for b, n, score in zip(beams, lengths, scores, strict=True)]
+
+
+class Hearing(Oracle):
+    def __init__(self, path, language="en", model_id=WHISPER):
+        self.model, processor = load(model_id)
+        names = ("startoftranscript", language, "transcribe", "notimestamps")
+        self.prompt = processor.tokenizer.convert_tokens_to_ids([f"<|{n}|>" for n in names])
+        samples = read_audio(identify(path), 16000).samples
+        self.features = processor(samples, sampling_rate=16000, return_tensors="pt").input_features
+        self.encoded = self.model.model.encoder(self.features).last_hidden_state
+
+    def logits(self, ids, last):
+        hidden = [
+            self.model.model.decoder(part, encoder_hidden_states=self.encoded.expand(len(part), -1, -1), use_cache=False)[0][:, -last:]
+            for part in ids.split(16)
+        ]
+        return self.model.proj_out(torch.cat(hidden))
+
+    def generate_inputs(self, width):
+        return {"input_features": self.features, "decoder_input_ids": self.with_prompt([()])}
+
+
+class Seeing(Oracle):
+    def __init__(self, question, *paths, split=False, frames=None, model_id=SMOLVLM):
+        self.model, processor = load(model_id)
+        kind = "video" if frames else "image"
+        content = [*({"type": kind} for _ in paths), {"type": "text", "text": question}]
+        turns = [{"role": "user", "content": content}]
+        media = {}
+        if frames:
+            clip = read_video(identify(paths[0]), frames)
+            indices = [round(time * 1000) for time in clip.times]
+            about = VideoMetadata(frames, fps=1000, duration=clip.seconds, frames_indices=indices)
+            media = {"videos": [[clip.frames]], "video_metadata": [[about]], "do_sample_frames": False}
+        elif paths:
+            images = [Image.open(path).convert("RGB") for path in paths]
+            media = {"images": [images], "do_image_splitting": split}
+        text = processor.apply_chat_template(turns, add_generation_prompt=True)
+        inputs = processor(text=[text], return_tensors="pt", **media)
+        self.prompt, self.pixels = inputs.input_ids[0].tolist(), inputs.get("pixel_values")
+        self.seen = self.model.model.get_image_features(self.pixels).pooler_output if paths else None
+
+    def media(self, rows):
+        return {} if self.seen is None else {"image_hidden_states": self.seen.repeat(rows, 1, 1)}
+
+    def logits(self, ids, last):
+        return self.model(ids, **self.media(len(ids)), use_cache=False, logits_to_keep=last).logits
+
+    def generate_inputs(self, width):
+        # `generate` would run the vision encoder once for each beam, so it is given the output.
+        embeddings = self.model.get_input_embeddings()(ids := self.with_prompt([()]))
+        if self.seen is not None:
+            embeddings = self.model.model.inputs_merger(ids, embeddings, self.seen)
+        return {"input_ids": ids, "inputs_embeds": embeddings}
