@@ -28,7 +28,7 @@ class _UploadsOnly(gr.Blocks):
         return await super().preprocess_data(function, inputs, *args, **kwargs)
 
 
-def launch(decoder: Decoder, host: str | None, port: int | None) -> gr.Blocks:
+def launch(decoder: Decoder, host: str | None, port: int | None, quiet: bool = False) -> gr.Blocks:
     """Start serving, in the background."""
     app = _UploadsOnly(
         title="mmbeam", analytics_enabled=False, delete_cache=(600, UPLOAD_LIFETIME_SECONDS)
@@ -48,6 +48,7 @@ def launch(decoder: Decoder, host: str | None, port: int | None) -> gr.Blocks:
             theme=theme.set(body_text_color_subdued="*neutral_500"),
             footer_links=["api"],
             ssr_mode=False,
+            quiet=quiet,
             prevent_thread_lock=True,
         )
     except (OSError, OverflowError) as error:

@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from pytest import approx  # noqa: PT013
 
+from benchmarks.inputs import run_searches
 from engine import Step
 from tests import reference
 
@@ -21,6 +22,10 @@ def decode_together(decoder, requests):
         return await asyncio.gather(*(decoder.decode(m, **options) for m, options in requests))
 
     return asyncio.run(run())
+
+
+def run_search(backend, prompt, spec):
+    return run_searches(backend, [(prompt, spec)])[0]
 
 
 def abandon(decoder, media, at_step, **options):

@@ -76,7 +76,9 @@ class Hearing(Oracle):
 
     def logits(self, ids, last):
         hidden = [
-            self.model.model.decoder(part, encoder_hidden_states=self.encoded.expand(len(part), -1, -1), use_cache=False)[0][:, -last:]
+            self.model.model.decoder(
+                part, encoder_hidden_states=self.encoded.expand(len(part), -1, -1), use_cache=False
+            )[0][:, -last:]
             for part in ids.split(16)
         ]
         return self.model.proj_out(torch.cat(hidden))
@@ -96,14 +98,20 @@ class Seeing(Oracle):
             clip = read_video(identify(paths[0]), frames)
             indices = [round(time * 1000) for time in clip.times]
             about = VideoMetadata(frames, fps=1000, duration=clip.seconds, frames_indices=indices)
-            media = {"videos": [[clip.frames]], "video_metadata": [[about]], "do_sample_frames": False}
+            media = {
+                "videos": [[clip.frames]],
+                "video_metadata": [[about]],
+                "do_sample_frames": False,
+            }
         elif paths:
             images = [Image.open(path).convert("RGB") for path in paths]
             media = {"images": [images], "do_image_splitting": split}
         text = processor.apply_chat_template(turns, add_generation_prompt=True)
         inputs = processor(text=[text], return_tensors="pt", **media)
         self.prompt, self.pixels = inputs.input_ids[0].tolist(), inputs.get("pixel_values")
-        self.seen = self.model.model.get_image_features(self.pixels).pooler_output if paths else None
+        self.seen = (
+            self.model.model.get_image_features(self.pixels).pooler_output if paths else None
+        )
 
     def media(self, rows):
         return {} if self.seen is None else {"image_hidden_states": self.seen.repeat(rows, 1, 1)}

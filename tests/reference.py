@@ -39,7 +39,9 @@ def beam_search(next_logprobs, spec):
     for length, width in enumerate(widths, start=1):
         rules = rules_for(spec, length)
         rows = next_logprobs([path.tokens for path in live])
-        totals = np.stack([p.logprob + masked(row, rules) for p, row in zip(live, rows, strict=True)])
+        totals = np.stack(
+            [p.logprob + masked(row, rules) for p, row in zip(live, rows, strict=True)]
+        )
         order = np.argsort(-totals, axis=None, kind="stable")  # ties: by parent, then by token
         parents, live = live, []
         for rank, index in enumerate(order):

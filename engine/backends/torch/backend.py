@@ -172,7 +172,9 @@ class TorchBackend(Backend):
             search: hidden[end - max(len(search.tokens), 1) : end]
             for search, end in zip(self._active, ends, strict=True)
         }
-        for searches in group_searches(self._active, lambda s: (s.rules, max(s.width, len(s.rows)))):
+        for searches in group_searches(
+            self._active, lambda s: (s.rules, max(s.width, len(s.rows)))
+        ):
             self._step(searches, [states[search] for search in searches])
 
     def _step(self, searches: list[_Search], states: list[Tensor]) -> None:

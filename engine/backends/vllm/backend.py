@@ -58,7 +58,7 @@ class VllmBackend(Backend):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def usage(self) -> dict[str, int]:
-        """Rows and blocks held now; passes, tokens and encoder items run since the start."""
+        """The runner's version; rows and blocks held; passes, tokens and encoder items so far."""
         usage: dict[str, int] = self.call(self.engine.collective_rpc("beam_usage"))[0]
         return usage
 

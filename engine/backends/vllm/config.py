@@ -48,6 +48,7 @@ def engine_config(
         "max_model_len": family.context_length,
         "limit_mm_per_prompt": dict(family.limits),
         "mm_processor_cache_gb": 0,
+        "use_tqdm_on_load": False,
         "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
         **platform_settings(dtype, memory_share),
         **overrides,

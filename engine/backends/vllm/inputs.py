@@ -4,9 +4,8 @@ So both backends see the same tokens and pixels, and no cache in the frontend ha
 with one in the engine.
 """
 
-import hashlib
-
 import torch
+from blake3 import blake3
 from transformers import BatchFeature
 from vllm.inputs.engine import EncoderDecoderInput, EngineInput, mm_input, tokens_input
 from vllm.multimodal.inputs import MultiModalFieldConfig, MultiModalKwargsItems, PlaceholderRange
@@ -43,7 +42,7 @@ def _with_audio(
 def _with_images(
     token_ids: list[int], images: tuple[Tiles, ...], dtype: torch.dtype
 ) -> EngineInput:
-    pixels = torch.cat([image.pixels for image in images]).to(dtype)
+    pixels = torch.cat([image.pixels.to(dtype) for image in images]).contiguous()
     counts = torch.tensor([len(image.pixels) for image in images])
     by_tile = MultiModalFieldConfig.flat_from_sizes("image", counts)
     tensors = {
@@ -59,14 +58,16 @@ def _with_images(
     return mm_input(
         token_ids,
         MultiModalKwargsItems.from_hf_inputs(BatchFeature(tensors), fields),
-        {"image": [_fingerprint(image) for image in images]},
+        {"image": [_fingerprint(tiles) for tiles in pixels.split(counts.tolist())]},
         {"image": [_placeholder(image) for image in images]},
     )
 
 
-def _fingerprint(image: Tiles) -> str:
+def _fingerprint(pixels: torch.Tensor) -> str:
     """Of what the model receives, so different files or settings can never share a cache entry."""
-    return hashlib.sha256(image.pixels.contiguous().numpy().data).hexdigest()
+    return blake3(
+        pixels.view(torch.uint8).numpy().data.cast("B"), max_threads=blake3.AUTO
+    ).hexdigest()
 
 
 def _placeholder(image: Tiles) -> PlaceholderRange:

@@ -38,6 +38,8 @@ class BeamWorker:
 
 
 class _Hooks(ABC):
+    version: int
+
     def __init__(self, runner: Any, config: Any) -> None:
         if not config.cache_config.get_resolved_kv_cache_layout().is_block_compact:
             raise EngineError("The cache layout must keep each block's heads together.")
@@ -56,8 +58,8 @@ class _Hooks(ABC):
     def rows_held(self) -> int: ...
 
     def usage(self) -> dict[str, int]:
-        """What is held now, and the work done since the start."""
-        return {"rows": self.rows_held(), "blocks": self.plan.blocks_in_use, **self.counts}
+        held = {"rows": self.rows_held(), "blocks": self.plan.blocks_in_use}
+        return {"runner": self.version, **held, **self.counts}
 
     def execute_model(self, output: SchedulerOutput, *args: Any, **kwargs: Any) -> Any:
         self.plan = wire.attached_plan(output)
@@ -79,6 +81,8 @@ class _Hooks(ABC):
 
 
 class _V1Hooks(_Hooks):
+    version = 1
+
     def __init__(self, runner: Any, config: Any) -> None:
         super().__init__(runner, config)
         self._prepare_inputs, runner._prepare_inputs = runner._prepare_inputs, self.prepare_inputs
@@ -97,6 +101,8 @@ class _V1Hooks(_Hooks):
 
 
 class _V2Hooks(_Hooks):
+    version = 2
+
     def __init__(self, runner: Any, config: Any) -> None:
         super().__init__(runner, config)
         self._prepare_inputs, runner.prepare_inputs = runner.prepare_inputs, self.prepare_inputs

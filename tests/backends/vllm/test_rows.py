@@ -121,7 +121,9 @@ def test_copying_grows_linearly_with_length(monkeypatch):
         copy_blocks(pages, sources, targets)
 
     monkeypatch.setattr(beams_module, "copy_blocks", counted)
-    PaperEngine([(Toy(0, 40, 0, frozenset()), SearchSpec((8,), 200))], 4).run(np.random.default_rng(0))
+    PaperEngine([(Toy(0, 40, 0, frozenset()), SearchSpec((8,), 200))], 4).run(
+        np.random.default_rng(0)
+    )
     assert 0 < sum(copies[100:]) < 1.5 * sum(copies[:100])
 
 
@@ -143,7 +145,9 @@ def test_the_worker_never_reads_from_the_device(monkeypatch):
         plans, row_of = engine.schedule(["a", "b"])
         tokens = torch.empty(len(row_of), 1, dtype=int, device="meta")
         engine.beams.feed(tokens[:, 0], plans, row_of, np.arange(len(row_of)))
-        packed = engine.beams.choose(torch.empty(len(row_of), 300, device="meta"), plans, row_of, tokens)
+        packed = engine.beams.choose(
+            torch.empty(len(row_of), 300, device="meta"), plans, row_of, tokens
+        )
         assert packed.shape == (2, 4, 1 + 2 * plans[0].width)
 
 

@@ -1,0 +1,98 @@
+"""Media made on the spot, and the prompts that mmbeam builds from it."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import av
+import numpy as np
+from PIL import Image
+
+from engine import Options
+from engine.backends.base import Backend
+from engine.media.upload import identify
+from engine.models.base import Family
+from engine.models.prompt import Prompt
+from engine.search.spec import Rules, SearchSpec
+from engine.search.tree import Tree
+
+ASSETS = Path(__file__).parents[1] / "assets"
+SPEECH, IMAGE, VIDEO = (ASSETS / name for name in ("speech.flac", "house.png", "ball.mp4"))
+
+
+def photo(path: Path, size: tuple[int, int], seed: int = 0) -> Path:
+    """The example picture under a camera's noise, so that it is as hard to decode as a photo."""
+    pixels = np.asarray(Image.open(IMAGE).resize(size), np.int16)
+    noise = np.random.default_rng(seed).integers(-8, 9, (*pixels.shape[:2], 1), np.int16)
+    Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8)).save(path, quality=90)
+    return path
+
+
+def video(path: Path, size: tuple[int, int], seconds: int) -> Path:
+    """A pan over the picture at 30 frames a second. Ten seconds are encoded, then repeated."""
+    width, height = size
+    pixels = np.asarray(Image.open(photo(path.with_suffix(".jpg"), (width + 300, height))))
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 30, {"preset": "veryfast", "g": "150"})
+        stream.width, stream.height = size
+        packets = []
+        for index in range(300):
+            window = np.ascontiguousarray(pixels[:, index : index + width])
+            packets += stream.encode(av.VideoFrame.from_ndarray(window, "rgb24"))
+        packets += stream.encode()
+        for start in range(0, 30 * seconds, 300):
+            for original in packets:
+                assert original.pts is not None and original.dts is not None
+                packet = av.Packet(bytes(original))
+                packet.pts, packet.dts = original.pts + start, original.dts + start
+                packet.stream, packet.time_base = stream, original.time_base
+                packet.is_keyframe = original.is_keyframe
+                container.mux(packet)
+    return path
+
+
+class _Captured(Exception):  # noqa: N818
+    pass
+
+
+def prompt_for(family: Family, files: list[Path], **options: Any) -> Prompt:
+    """The first prompt that a request would send to its backend."""
+
+    async def capture(prompt: Prompt, spec: SearchSpec, segment: int | None) -> NoReturn:
+        raise _Captured(prompt)
+
+    async def run() -> None:
+        await family.prepare(list(map(identify, files)), Options(**options))(capture)
+
+    try:
+        asyncio.run(run())
+    except _Captured as captured:
+        prompt: Prompt = captured.args[0]
+        return prompt
+    raise ValueError("The request needed no search.")
+
+
+def never_stopping(family: Family, widths: tuple[int, ...], tokens: int) -> SearchSpec:
+    """The real step, stop tokens and all, but with those banned so that every run is as long."""
+    rules: Rules = family.rules
+    return SearchSpec(widths, tokens, replace(rules, banned=rules.banned | rules.stop_tokens))
+
+
+def run_searches(backend: Backend, searches: list[tuple[Prompt, SearchSpec]]) -> list[Tree]:
+    """All at once, straight on a backend, reading each step as it streams in."""
+
+    async def grow(prompt: Prompt, spec: SearchSpec) -> Tree:
+        tree = Tree(spec)
+        async for record in backend.search(prompt, spec):
+            tree.add(record)
+        return tree
+
+    async def run() -> list[Tree]:
+        return await asyncio.gather(*(grow(*search) for search in searches))
+
+    return asyncio.run(run())
+
+
+def tokens_generated(backend: Backend, searches: list[tuple[Prompt, SearchSpec]]) -> int:
+    return sum(len(tree.beams()[0].token_ids) for tree in run_searches(backend, searches))

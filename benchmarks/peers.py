@@ -1,0 +1,79 @@
+"""The peers that more than one suite runs, and the check that our beams are theirs."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+
+from benchmarks.inputs import IMAGE, SPEECH, prompt_for, run_searches
+from engine.backends.select import has_gpu, start_backend
+from engine.models import family_of
+from engine.models.prompt import Prompt
+from engine.search.spec import SearchSpec
+
+
+class Transformers:
+    """Its own eager `generate`, given the tokens and tensors that mmbeam's backends get."""
+
+    def __init__(self, model_id: str, dtype: str, random_weights: bool = False) -> None:
+        config = hf.AutoConfig.from_pretrained(model_id)
+        kind, precision = getattr(hf, config.architectures[0]), getattr(torch, dtype)
+        self.device = "cuda" if has_gpu() else "cpu"
+        if random_weights:
+            with torch.device(self.device):
+                self.model = kind._from_config(config, dtype=precision).eval()
+            self.model.generation_config = hf.GenerationConfig.from_pretrained(model_id)
+        else:
+            self.model = kind.from_pretrained(model_id, dtype=precision).to(self.device)
+
+    def beams(
+        self, prompts: list[Prompt], width: int, tokens: int, **options: Any
+    ) -> list[list[int]]:
+        """Each prompt's `width` best. The prompts must have one length."""
+        ids = torch.tensor([prompt.token_ids for prompt in prompts], device=self.device)
+        if audio := [prompt.audio.features for prompt in prompts if prompt.audio]:
+            name, media, inputs = "input_features", audio, {"decoder_input_ids": ids}
+        else:
+            media = [torch.cat([image.pixels for image in prompt.images]) for prompt in prompts]
+            name, inputs = (
+                "pixel_values",
+                {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
+            )
+        inputs[name] = torch.stack(media).to(self.device, self.model.dtype)
+        # Whisper overrides `generate` with a transcription loop.
+        output = hf.GenerationMixin.generate(
+            self.model,
+            **inputs,
+            num_beams=width,
+            num_return_sequences=width,
+            max_new_tokens=tokens,
+            use_cache=True,
+            **options,
+        )
+        stop = self.model.generation_config.eos_token_id
+        rows = output[:, ids.shape[1] :].tolist()
+        return [row[: row.index(stop) + 1] if stop in row else row for row in rows]
+
+
+def check_beams(model_id: str, backend_name: Any) -> None:
+    """Stop the benchmark unless our beams, in float32, are transformers' in the same order."""
+    family = family_of(model_id)(model_id)
+    prompt = prompt_for(family, [IMAGE if family.sees else SPEECH], language="en")
+    backend = start_backend(backend_name, family, "float32", 0.5)
+    try:
+        spec = SearchSpec((4,), 24, family.rules, family.first_rules)
+        (tree,) = run_searches(backend, [(prompt, spec)])
+    finally:
+        backend.close()
+    torch.backends.cudnn.allow_tf32 = False
+    expected = Transformers(model_id, "float32").beams([prompt], 4, 24)
+    if [beam.token_ids for beam in tree.beams()] != expected:
+        raise SystemExit(f"On {backend_name}, the beams of {model_id} differ from transformers'.")
+
+
+def convert_for_faster_whisper(model_id: str, folder: Path, dtype: str = "float32") -> str:
+    from ctranslate2.converters import TransformersConverter
+
+    converter = TransformersConverter(model_id, copy_files=["tokenizer.json"])
+    return str(converter.convert(str(folder / "ctranslate2"), quantization=dtype, force=True))

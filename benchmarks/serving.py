@@ -1,0 +1,253 @@
+"""The vLLM backend against plain vLLM, transformers and faster-whisper, with dummy weights.
+
+Media preprocessing is not timed. The prefix and encoder caches are emptied before every run.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import inputs
+from benchmarks.harness import Table, Timed, isolated, ratio, require_same_tokens, seconds, timed
+from benchmarks.peers import Transformers, check_beams, convert_for_faster_whisper
+from benchmarks.shapes import WHISPER, make_checkpoint
+from engine.backends.select import has_gpu
+from engine.media.audio import read_audio
+from engine.media.upload import identify
+from engine.models import family_of
+from engine.models.base import Family
+from engine.models.prompt import Prompt
+
+GPU_SHAPES = ("vlm-8b", "vlm-256m", "whisper-large")
+CPU_SHAPES = ("vlm-toy", "whisper-toy")
+
+_QUESTION = "Describe it."
+_VIDEO_FRAMES = 92  # about 8,000 tokens
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    schedules: tuple[tuple[int, ...], ...]  # one for each request
+    tokens: int = 64
+    is_video: bool = False
+    with_peers: bool = True
+
+    @property
+    def widths(self) -> list[int]:
+        """Peers have no schedules, so they run at the widest entry."""
+        return [max(schedule) for schedule in self.schedules]
+
+
+def _works(shape: str) -> list[Work]:
+    if shape in WHISPER:
+        return [Work(f"width {width}", ((width,),)) for width in (5, 16)]
+    return [
+        *(Work(f"width {width}", ((width,),)) for width in (4, 16)),
+        Work("`20,40,60`", ((20, 40, 60),)),
+        Work("16 requests, widths 4 to 32", ((4,), (8,), (16,), (32,)) * 4),
+        *(Work(f"width {w}, 3 tokens", ((w,),), 3, with_peers=False) for w in (256, 1024)),
+        *(Work(f"width 16, {n} tokens", ((16,),), n, with_peers=False) for n in (256, 512)),
+        Work("8,000-token video, width 60", ((60,),), is_video=True, with_peers=False),
+    ]
+
+
+class _Case:
+    """One shape's inputs. Each contender builds its own, in its own process."""
+
+    def __init__(self, model: str, repeats: int) -> None:
+        self.model, self.repeats, self._folder = model, repeats, Path(model)
+        self.works = _works(self._folder.name)
+        self.family: Family = family_of(model)(model)
+        sixteen_bits = "bfloat16" if self.family.sees else "float16"
+        self.dtype = sixteen_bits if has_gpu() else "float32"
+
+    def files(self, work: Work) -> list[Path]:
+        if not self.family.sees:
+            return [inputs.SPEECH]
+        if work.is_video:
+            return [inputs.video(self._folder / "video.mp4", (320, 180), 10)]
+        seeds = range(len(work.schedules))
+        return [inputs.photo(self._folder / f"{seed}.jpg", (1024, 1024), seed) for seed in seeds]
+
+    def prompts(self, work: Work) -> list[Prompt]:
+        options = {"detail": "high", "frames": _VIDEO_FRAMES, "language": "en", "prompt": _QUESTION}
+        return [inputs.prompt_for(self.family, [file], **options) for file in self.files(work)]
+
+    def time(self, run: Callable[[], int], reset: Callable[[], object] = list) -> Timed:
+        warm_up = timed(run, 1, reset)
+        # A run this long is not changed by warming up, and repeats would eat a GPU's time.
+        return warm_up if warm_up.seconds > 10 else timed(run, self.repeats, reset)
+
+
+Times = dict[tuple[str, str], Timed]  # by contender and work
+
+
+def _ours(model: str, repeats: int) -> Times:
+    from engine.backends.vllm.backend import VllmBackend
+
+    case, times = _Case(model, repeats), {}
+    backend = VllmBackend(case.family, case.dtype, 1, load_format="dummy")
+
+    def reset() -> None:
+        backend.call(backend.engine.reset_prefix_cache())
+        backend.call(backend.engine.reset_encoder_cache())
+
+    for work in case.works:
+        specs = [inputs.never_stopping(case.family, each, work.tokens) for each in work.schedules]
+        searches = list(zip(case.prompts(work), specs, strict=True))
+        times["ours", work.name] = case.time(
+            partial(inputs.tokens_generated, backend, searches), reset
+        )
+    backend.close()
+    return times
+
+
+def _plain_vllm(model: str, repeats: int) -> Times:
+    from engine.backends.vllm.config import platform_settings
+    from engine.backends.vllm.inputs import engine_input
+
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "1" if has_gpu() else "0"  # as ours runs
+    from vllm import LLM, SamplingParams
+    from vllm.sampling_params import BeamSearchParams
+
+    case, times = _Case(model, repeats), {}
+    family = case.family
+    llm = LLM(
+        model,
+        load_format="dummy",
+        max_model_len=family.context_length,
+        limit_mm_per_prompt=family.limits,
+        max_logprobs=128,
+        **platform_settings(case.dtype, 1),
+    )
+    length, dtype = getattr(family.config, "max_source_positions", 0), llm.model_config.dtype
+
+    def reset() -> None:
+        llm.reset_prefix_cache()
+        llm.llm_engine.reset_encoder_cache()
+
+    def generate(work: Work, prompts: list[Prompt], sampling: bool) -> int:
+        common = {"max_tokens": work.tokens, "ignore_eos": True, "detokenize": False}
+        params = [
+            SamplingParams(n=width if sampling else 1, temperature=float(sampling), **common)
+            for width in work.widths
+        ]
+        requests = [engine_input(prompt, os.urandom(8).hex(), length, dtype) for prompt in prompts]
+        outputs = llm.generate(requests, params, use_tqdm=False)
+        return sum(len(output.outputs[0].token_ids) for output in outputs)
+
+    def beam_search(work: Work, raw: list[Any]) -> int:
+        outputs = []
+        for width in set(work.widths):  # one call takes one width
+            batch = [each for each, its in zip(raw, work.widths, strict=True) if its == width]
+            outputs += llm.beam_search(batch, BeamSearchParams(width, work.tokens, ignore_eos=True))
+        return sum(len(output.sequences[0].logprobs) for output in outputs)
+
+    for work in case.works:
+        prompts = case.prompts(work)
+        times["greedy", work.name] = case.time(partial(generate, work, prompts, False), reset)
+        times["sampling", work.name] = case.time(partial(generate, work, prompts, True), reset)
+        if work.with_peers:
+            # Raw media, so that its processor cache is used: vLLM's best case.
+            raw = [_raw_prompt(*pair) for pair in zip(case.files(work), prompts, strict=True)]
+            llm.beam_search(raw, BeamSearchParams(1, 2))
+            times["vLLM", work.name] = case.time(partial(beam_search, work, raw), reset)
+    llm.llm_engine.engine_core.shutdown()
+    return times
+
+
+def _raw_prompt(file: Path, prompt: Prompt) -> dict[str, Any]:
+    if prompt.audio:
+        audio = read_audio(identify(file), 16000).samples, 16000
+        encoder = {"prompt": "", "multi_modal_data": {"audio": audio}}
+        return {"encoder_prompt": encoder, "decoder_prompt": {"prompt_token_ids": prompt.token_ids}}
+    text = f"<|im_start|>User:<image>{_QUESTION}<end_of_utterance>\nAssistant:"
+    data, ids = {"image": Image.open(file).convert("RGB")}, {"image": [file.name]}
+    return {"prompt": text, "multi_modal_data": data, "multi_modal_uuids": ids}
+
+
+def _transformers(model: str, repeats: int) -> Times:
+    case = _Case(model, repeats)
+    peer = Transformers(model, case.dtype, random_weights=True)
+
+    def generate(work: Work, prompts: list[Prompt]) -> int:
+        tokens = 0
+        for width in set(work.widths):
+            batch = [each for each, its in zip(prompts, work.widths, strict=True) if its == width]
+            beams = peer.beams(batch, width, work.tokens, min_new_tokens=work.tokens)
+            tokens += sum(map(len, beams[::width]))
+        return tokens
+
+    times = {}
+    for work in (work for work in case.works if work.with_peers):
+        if not has_gpu() and max(work.widths) > 16:
+            continue  # it encodes the image once for each beam, which a CPU has no memory for
+        times["transformers", work.name] = case.time(partial(generate, work, case.prompts(work)))
+    return times
+
+
+def _faster_whisper(model: str, repeats: int) -> Times:
+    """Its engine, called as faster-whisper calls it, but with the stop token suppressed."""
+    import ctranslate2
+
+    case, folder = _Case(model, repeats), Path(model)
+    weighted = make_checkpoint(folder.name, folder, weights=True)
+    converted = convert_for_faster_whisper(weighted, folder, case.dtype)
+    peer = ctranslate2.models.Whisper(converted, "cuda" if has_gpu() else "cpu")
+
+    def generate(work: Work, prompt: Prompt) -> int:
+        assert prompt.audio is not None
+        features = np.ascontiguousarray(prompt.audio.features[None].numpy())
+        (output,) = peer.generate(
+            ctranslate2.StorageView.from_array(features),
+            [prompt.token_ids],
+            beam_size=work.widths[0],
+            max_length=2 * work.tokens,  # it generates half of this
+            suppress_tokens=list(case.family.rules.stop_tokens),
+        )
+        return len(output.sequences_ids[0])
+
+    return {
+        ("faster-whisper", work.name): case.time(partial(generate, work, case.prompts(work)[0]))
+        for work in case.works
+    }
+
+
+def _table(shape: str, times: Times) -> Table:
+    peers = [
+        name for name in ("vLLM", "transformers", "faster-whisper") if name in dict(times.keys())
+    ]
+    rows = []
+    for work in _works(shape):
+        runs = {contender: run for (contender, name), run in times.items() if name == work.name}
+        require_same_tokens(f"{shape}, {work.name}", runs.values())
+        rivals = [runs[name] for name in peers if name in runs]
+        best, ours = min(rivals, key=lambda run: run.seconds, default=None), runs["ours"]
+        ratios = [ratio(ours, runs["greedy"]), ratio(ours, runs["sampling"]), ratio(best, ours)]
+        rows.append([work.name, seconds(ours), *ratios, *(seconds(runs.get(n)) for n in peers)])
+    header = ["Work", "mmbeam", "Times vLLM greedy", "Times sampling", "Times faster than peers"]
+    return Table(f"vLLM backend: {shape}", [*header, *peers], rows)
+
+
+def run(scratch: Path, shapes: list[str] | None, repeats: int) -> list[Table]:
+    shapes = shapes or list(GPU_SHAPES if has_gpu() else CPU_SHAPES)
+    for toy in {"whisper-toy" if shape in WHISPER else "vlm-toy" for shape in shapes}:
+        isolated(check_beams, isolated(make_checkpoint, toy, scratch / "check", True), "vllm")
+    tables = []
+    for shape in shapes:
+        model, times = make_checkpoint(shape, scratch, weights=False), {}
+        contenders = [_ours, _plain_vllm, _transformers]
+        if shape in WHISPER and find_spec("faster_whisper"):
+            contenders.append(_faster_whisper)
+        for contender in contenders:
+            times |= isolated(contender, model, repeats)
+        tables.append(_table(shape, times))
+    return tables

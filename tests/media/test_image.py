@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from engine import Refusal
+from engine.media.image import read_image
+from engine.media.upload import identify
+
+# White, with a black top-left corner.
+CLEAN = Image.new("L", (96, 48), 255)
+CLEAN.paste(0, (0, 0, 32, 16))
+
+SIDEWAYS = Image.Exif()
+SIDEWAYS[0x0112] = 6
+
+
+def transparent():
+    image = Image.new("RGBA", CLEAN.size, (0, 0, 0, 0))
+    image.putalpha(CLEAN.point(lambda value: 255 - value))
+    return image
+
+
+@pytest.mark.parametrize(
+    ("image", "options"),
+    [
+        (CLEAN.rotate(90, expand=True), {"format": "JPEG", "exif": SIDEWAYS}),
+        (CLEAN.rotate(90, expand=True), {"format": "TIFF", "exif": SIDEWAYS}),
+        (CLEAN.convert("CMYK"), {"format": "JPEG"}),
+        (transparent(), {"format": "PNG"}),
+        (transparent(), {"format": "WEBP"}),
+        (Image.fromarray(np.asarray(CLEAN).astype(np.uint16) * 250 + 900), {"format": "PNG"}),
+        (Image.fromarray(np.asarray(CLEAN).astype("f") / 255), {"format": "TIFF"}),
+        (CLEAN.convert("P"), {"format": "GIF"}),
+    ],
+    ids=["EXIF", "EXIF TIFF", "CMYK", "alpha", "alpha WebP", "16-bit", "float", "palette"],
+)
+def test_an_image_reads_as_a_person_sees_it(tmp_path, image, options):
+    image.save(path := tmp_path / "upload", **options)
+    picture = read_image(identify(path))
+    assert (picture.size, picture.image.mode, picture.warnings) == (CLEAN.size, "RGB", [])
+    assert np.abs(np.asarray(picture.image.convert("L"), int) - np.asarray(CLEAN)).mean() < 6
+
+
+def test_further_frames_are_not_dropped_in_silence(tmp_path):
+    CLEAN.save(path := tmp_path / "a.gif", append_images=[CLEAN.rotate(180)], save_all=True)
+    assert "2 frames" in read_image(identify(path)).warnings[0]
+
+
+def test_a_large_photo_is_reduced_but_keeps_more_than_the_model_uses(tmp_path):
+    CLEAN.resize((9000, 4500)).save(path := tmp_path / "a.jpg")
+    picture = read_image(identify(path))
+    assert picture.size == (9000, 4500)
+    assert 2048 <= picture.image.width <= 4096
+
+
+def test_too_many_pixels_are_refused_from_the_header(tmp_path):
+    Image.new("1", (9000, 9000)).save(path := tmp_path / "a.png")
+    with pytest.raises(Refusal, match="80 megapixels"):
+        identify(path)
+
+
+def test_a_cut_image_is_refused(tmp_path):
+    Image.effect_noise((200, 200), 50).save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[:4000])
+    with pytest.raises(Refusal, match="a.jpg is a damaged or cut-short image"):
+        read_image(identify(path))

@@ -1,0 +1,56 @@
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from mmbeam_ui.cli import main
+from tests.checks import decode
+from tests.oracles import SPEECH, WHISPER
+
+
+def test_json_is_what_python_gives(decoder, capfd):
+    flags = "--widths 2,5 --max-tokens 9 --length-penalty -0.5 --language en --early-stopping never"
+    setup = "--backend torch --dtype float32 --detail high --json"
+    assert main(["decode", str(SPEECH), *flags.split(), *setup.split()]) == 0
+    printed = json.loads(capfd.readouterr().out)
+    options = {"max_tokens": 9, "length_penalty": -0.5, "early_stopping": "never"}
+    expected = decode(decoder, SPEECH, widths=[2, 5], language="en", **options).to_dict()
+    assert printed | {"timing": None} == expected | {"timing": None}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("decode a.wav --widths 2.5", "'2.5'"),
+        ("decode missing.wav", "missing.wav does not exist"),
+        ("decode a.wav --beams 4", "unrecognized arguments: --beams"),
+        ("decode a.wav --backend onnx", "invalid choice"),
+        ("decode", "nothing to decode"),
+        ("", "required"),
+    ],
+)
+def test_a_refusal_is_one_line_and_exit_code_2(capfd, arguments, cause):
+    assert main(arguments.split()) == 2
+    out, error = capfd.readouterr()
+    assert (out, error.count("\n")) == ("", 1)
+    assert cause in error
+
+
+def test_a_port_in_use_is_named(capfd):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["serve", "--port", str(port), "--model", WHISPER]) == 2
+    assert f"port {port} is in use" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["decode", "missing.wav"]])
+def test_help_and_early_refusals_import_nothing_heavy(arguments):
+    script = (
+        "import atexit, sys; from mmbeam_ui.cli import main;"
+        "atexit.register(lambda: print({'torch', 'gradio', 'transformers'} & set(sys.modules)));"
+        "main()"
+    )
+    run = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert run.stdout.endswith("set()\n")
