@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Sequence
 
-from engine.backends.select import choose_backend, start_backend
 from engine.backends.base import Backend
+from engine.backends.select import choose_backend, start_backend
 from engine.errors import EngineError, Refusal, first_line
 from engine.media.upload import Upload
 from engine.models import family_of

@@ -76,7 +76,8 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     """Pillow's errors, while opening or later while decoding, become refusals."""
     too_large = f"{_shown(path)} is over the limit of {MAX_PIXELS // 10**6} megapixels."
     try:
-        with Image.open(path, formats=_IMAGE_FORMATS) as image:
+        # Given a path, Pillow maps a raw TIFF into memory and garbles one that is stored sideways.
+        with path.open("rb") as file, Image.open(file, formats=_IMAGE_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Refusal(too_large)
             yield image

@@ -1,6 +1,7 @@
 """Upright frames spread evenly over a video, each with its true time."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,12 +92,18 @@ def _read_timeline(upload: Upload) -> _Timeline:
             and not packet.is_discard
             and (stamp := packet.dts if packet.pts is None else packet.pts) is not None
         ]
-        declared = (stream.duration or 0) * tick
+        declared = (stream.duration or 0) * tick or _tagged_seconds(stream.metadata)
     if not packets:
         raise Refusal(f"{upload.name} holds no video frames.")
     stamps, durations, is_key = np.array(sorted(packets)).T
     times = (stamps - stamps[0]) * tick
     return _Timeline(times, np.flatnonzero(is_key), times[-1] + durations[-1] * tick, declared)
+
+
+def _tagged_seconds(tags: dict[str, str]) -> float:
+    """Matroska gives a stream's length only as a tag."""
+    match = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", tags.get("DURATION", ""))
+    return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3]) if match else 0
 
 
 def _spread(timeline: _Timeline, count: int) -> list[int]:
@@ -113,23 +120,26 @@ def _spread(timeline: _Timeline, count: int) -> list[int]:
 
 
 def _advance(capture: cv2.VideoCapture, timeline: _Timeline, position: float, index: int) -> float:
-    """Move from the time `position` to frame `index`. Returns its time, or -1 if it is not there."""
+    """Move from the time `position` to frame `index`. Returns its time, or -1 if it is lost."""
 
     def grab() -> float:
         return capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 if capture.grab() else -1.0
 
-    target = float(timeline.times[index])
+    times, target = timeline.times, float(timeline.times[index])
     keys = timeline.keys[timeline.keys <= index - _SEEK_LEAD]
-    if len(keys) and timeline.times[keys[-1]] > position + 1:
+    can_seek = capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0  # a browser's recording has no index
+    if can_seek and len(keys) and times[keys[-1]] > position + 1:
         # OpenCV turns a time into a frame number, so at a varying rate it can land too late.
         margin = 0.0
         while True:
             capture.set(cv2.CAP_PROP_POS_MSEC, max(target - margin, 0) * 1000)
             position = grab()
-            if 0 <= position <= target + _TOLERANCE or margin > target:
+            if 0 < position <= target + _TOLERANCE or margin > target:
                 break
             margin = 2 * margin + 0.5
     while position < target - _TOLERANCE:
-        if (position := grab()) < 0:
-            break
+        if (reported := grab()) < 0:
+            return -1
+        # Older containers leave their last frames without a time.
+        position = reported if reported > position else position + timeline.seconds / len(times)
     return position

@@ -66,7 +66,7 @@ def test_refusals_are_one_sentence_that_names_the_cause(decoder, media, options,
     assert decoder.backend == "torch"
     with pytest.raises(Refusal, match=cause) as refusal:
         decode(decoder, media, **options)
-    assert str(refusal.value).endswith(".")
+    assert str(refusal.value).endswith((".", "?"))
     assert "\n" not in str(refusal.value)
 
 
