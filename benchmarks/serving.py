@@ -243,7 +243,8 @@ def run(scratch: Path, shapes: list[str] | None, repeats: int) -> list[Table]:
         isolated(check_beams, isolated(make_checkpoint, toy, scratch / "check", True), "vllm")
     tables = []
     for shape in shapes:
-        model, times = make_checkpoint(shape, scratch, weights=False), {}
+        model = make_checkpoint(shape, scratch, weights=False)
+        times: Times = {}
         contenders = [_ours, _plain_vllm, _transformers]
         if shape in WHISPER and find_spec("faster_whisper"):
             contenders.append(_faster_whisper)

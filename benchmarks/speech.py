@@ -1,4 +1,4 @@
-"""The torch backend on real recordings, from file to text, against transformers and faster-whisper."""
+"""The torch backend, from recording to text, against transformers and faster-whisper."""
 
 import asyncio
 import json

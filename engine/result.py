@@ -73,7 +73,7 @@ class Timing(_Frozen):
 
 
 class Result(_Frozen):
-    schema_version: Literal[1] = Field(1, serialization_alias="schema")
+    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
     model: str
     backend: Literal["vllm", "torch"]
     device: str

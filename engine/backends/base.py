@@ -19,7 +19,7 @@ Emit = Callable[[Record | Exception | None], None]
 
 
 class Backend(ABC):
-    """Runs in a thread of its own, so a slow reader never slows it and any event loop can use it."""
+    """Runs in its own thread, so a slow reader never slows it and any event loop can use it."""
 
     name: ClassVar[Literal["vllm", "torch"]]
     device: str

@@ -42,8 +42,8 @@ class Upload:
 def identify(file: str | os.PathLike[str]) -> Upload:
     """Read only the header."""
     path = Path(file).absolute()
-    if not os.path.isfile(path):
-        problem = "is a folder, not a file" if os.path.isdir(path) else "does not exist"
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on an overlong name)
+        problem = "is a folder, not a file" if os.path.isdir(path) else "does not exist"  # noqa: PTH112
         raise Refusal(f"{_shown(path)} {problem}.")
     if not os.access(path, os.R_OK):
         raise Refusal(f"{_shown(path)} cannot be read: permission denied.")

@@ -10,7 +10,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from engine.errors import Refusal
 from engine.media.audio import Recording, read_audio
-from engine.media.speech import is_silent, split_at_pauses
+from engine.media.speech import is_silent, is_steady, split_at_pauses
 from engine.media.upload import Upload
 from engine.models.base import Answer, Family, Job, Search
 from engine.models.prompt import Prompt, Spectrogram
@@ -21,8 +21,9 @@ from engine.search.spec import Rules, SearchSpec
 from engine.search.tree import Hypothesis
 from engine.threads import off_loop
 
-# Whisper invents words for noise. A transcript is discarded when the model both doubts it (mean
-# log-probability) and, asked directly, finds it likely that nobody spoke.
+# Whisper invents words for noise. A transcript is suspect when the model both doubts it (mean
+# log-probability) and, asked directly, finds it likely that nobody spoke. A single short word can
+# be suspect too, so only that of a steady sound is discarded.
 DOUBTFUL_LOGPROB = -0.5
 NO_SPEECH_PROBABILITY = 0.6
 
@@ -129,6 +130,7 @@ class _Transcription:
         self.audible = [i for i, s in enumerate(self.stretches) if not is_silent(samples[s], rate)]
         self.impressions: dict[int, _Impression] = {}
         self.heard: dict[int, _Heard] = {}
+        self.suspect: set[int] = set()
 
     async def run(self, search: Search) -> Answer:
         pending = iter(self.audible)
@@ -148,7 +150,7 @@ class _Transcription:
         return await off_loop(self._answer)
 
     async def _detect_language(self, search: Search) -> tuple[int, Spectrogram] | None:
-        """From the first segment with speech. Returns that segment, whose encoding can be reused."""
+        """From the first segment with speech. Returns it, so that its encoding is reused."""
         last = None
         for index in self.audible:
             last = index, await self._spectrogram(index)
@@ -166,7 +168,10 @@ class _Transcription:
         if greedy.logprob / len(greedy.token_ids) < DOUBTFUL_LOGPROB:
             impression = self.impressions.get(index) or await self.whisper.listen(search, audio)
             if not impression.speech:
-                return
+                stretch, rate = self.stretches[index], self.recording.rate
+                if is_steady(self.recording.samples[stretch], rate):
+                    return
+                self.suspect.add(index)
         self.heard[index] = _Heard(beams, greedy)
 
     async def _spectrogram(self, index: int) -> Spectrogram:
@@ -192,8 +197,12 @@ class _Transcription:
         warnings = list(self.warnings)
         if not heard:
             warnings.append(f"No speech was found in {self.name}.")
-        elif quiet := [f"{s.start:.0f}-{s.end:.0f} s" for s in segments if not s.speech]:
-            warnings.append(f"No speech was found in {self.name} at {', '.join(quiet)}.")
+        elif quiet := [segment for segment in segments if not segment.speech]:
+            warnings.append(f"No speech was found in {self.name} at {_spans(quiet)}.")
+        if suspect := [segments[index] for index in sorted(self.suspect)]:
+            warnings.append(
+                f"{self.name} may hold no speech at {_spans(suspect)}, so words may be invented."
+            )
         info = AudioInfo(
             name=self.name,
             seconds=round(self.recording.seconds, 3),
@@ -201,3 +210,7 @@ class _Transcription:
             segments=segments,
         )
         return Answer(beams, greedy, greedy_wins, [info], warnings)
+
+
+def _spans(segments: Sequence[Segment]) -> str:
+    return ", ".join(f"{segment.start:.0f}-{segment.end:.0f} s" for segment in segments)

@@ -97,7 +97,7 @@ def test_width_one_follows_greedy(decoder):
 
 
 def test_the_result_says_when_greedy_wins(decoder):
-    # A thousand-fold narrowing to the last step keeps only what stopped early, which scores badly.
+    # So wide a start finishes a poor, short beam, and early stopping settles for it.
     result = decode(decoder, SPEECH, widths="600x3,1", early_stopping=True, max_tokens=30)
     assert result.greedy.score > result.beams[0].score
     assert (result.greedy_rank, result.greedy_wins) == (None, True)
@@ -193,6 +193,16 @@ def test_silence_gives_no_words(decoder, recording, make, language):
     result = decode(decoder, recording(make), language=language, max_tokens=20)
     assert [output.text for output in (result.greedy, *result.beams)] == ["", ""]
     assert "No speech" in result.warnings[0]
+
+
+def test_a_sudden_noise_keeps_its_words_but_warns(decoder, recording):
+    def knock(samples, rate):
+        fading = np.random.default_rng(0).normal(0, 0.2, rate) * np.exp(-np.arange(rate) / 800)
+        return np.concatenate([np.zeros(rate), fading])
+
+    result = decode(decoder, recording(knock), language="en", max_tokens=10)
+    assert result.greedy.text
+    assert "may hold no speech" in result.warnings[0]
 
 
 def test_long_audio_is_covered_whole_and_ranked_by_logprob(decoder, recording):

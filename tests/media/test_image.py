@@ -62,5 +62,5 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
 def test_a_cut_image_is_refused(tmp_path):
     Image.effect_noise((200, 200), 50).save(path := tmp_path / "a.jpg")
     path.write_bytes(path.read_bytes()[:4000])
-    with pytest.raises(Refusal, match="a.jpg is a damaged or cut-short image"):
+    with pytest.raises(Refusal, match=r"a\.jpg is a damaged or cut-short image"):
         read_image(identify(path))

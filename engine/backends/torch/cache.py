@@ -125,8 +125,8 @@ def _tree_attention(
         runs = zip(caches, queries, key.split(sizes, 2), value.split(sizes, 2), strict=True)
         outputs = [cache.attend(layer, q, k, v, scaling) for cache, q, k, v in runs]
     else:
-        pairs = zip(caches, queries, strict=True)
-        outputs = [_attend(q, *cache.encoded[layer], None, scaling) for cache, q in pairs]
+        pairs = zip((cache.encoded[layer] for cache in caches), queries, strict=True)
+        outputs = [_attend(q, k, v, None, scaling) for (k, v), q in pairs]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
 
 

@@ -15,7 +15,7 @@ from engine.models.base import Family
 from engine.models.prompt import Prompt, Spectrogram
 from engine.models.whisper import Whisper
 
-# transformers builds no mask when it is given a four-dimensional one. The caches hold the real ones.
+# transformers builds no mask when it is given a four-dimensional one. The caches hold ours.
 _NO_MASK = torch.empty(0, 0, 0, 0)
 
 

@@ -24,6 +24,9 @@ class BeamScheduler(Scheduler):
     the prefix cache stays true.
     """
 
+    max_num_scheduled_tokens: int
+    max_num_running_reqs: int
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pool = self.kv_cache_manager.block_pool

@@ -169,7 +169,8 @@ from triton.backends.compiler import GPUTarget
 from engine.backends.vllm.copy_kernel import copy_kernel
 constants = {"layer_stride": 2**33, "block_stride": 16384, "words": 16384, "at_once": 2048}
 signature = {"pages": "*i32", "sources": "*i64", "targets": "*i64", "columns": "i32"}
-source = triton.compiler.ASTSource(copy_kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
+signature |= dict.fromkeys(constants, "constexpr")
+source = triton.compiler.ASTSource(copy_kernel, signature, constants)
 assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
 """
 
