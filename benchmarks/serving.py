@@ -115,7 +115,7 @@ def _plain_vllm(model: str, repeats: int) -> Times:
     from engine.backends.vllm.inputs import engine_input
 
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "1" if has_gpu() else "0"  # as ours runs
-    from vllm import LLM, SamplingParams
+    from vllm import LLM, RequestOutput, SamplingParams
     from vllm.sampling_params import BeamSearchParams
 
     case, times = _Case(model, repeats), {}
@@ -140,8 +140,9 @@ def _plain_vllm(model: str, repeats: int) -> Times:
             SamplingParams(n=width if sampling else 1, temperature=float(sampling), **common)
             for width in work.widths
         ]
-        requests = [engine_input(prompt, os.urandom(8).hex(), length, dtype) for prompt in prompts]
-        outputs = llm.generate(requests, params, use_tqdm=False)
+        # `generate` would process the prompts again; this is what it calls next.
+        requests = (engine_input(prompt, os.urandom(8).hex(), length, dtype) for prompt in prompts)
+        outputs = llm._render_and_run_requests(requests, params, RequestOutput, use_tqdm=False)
         return sum(len(output.outputs[0].token_ids) for output in outputs)
 
     def beam_search(work: Work, raw: list[Any]) -> int:

@@ -24,6 +24,7 @@ class ModelPool:
         # One load at a time: vLLM sizes its cache from the memory that it sees change.
         self._loading = threading.Lock()
         self._reading = threading.Lock()
+        self._closings = 0
 
     def kinds(self) -> dict[str, type[Family]]:
         return {model_id: family_of(model_id) for model_id in self.model_ids}
@@ -49,6 +50,7 @@ class ModelPool:
         return backend if backend and backend.alive else None
 
     def load(self, family: Family) -> Backend:
+        closings = self._closings
         with self._loading:
             if backend := self.running(family):
                 return backend
@@ -62,13 +64,17 @@ class ModelPool:
                     f"The {self.backend_name} backend could not start {family.model_id}: "
                     f"{first_line(error)}."
                 ) from error
+            if self._closings != closings:
+                backend.close()
+                raise EngineError("The model was closed while it loaded.")
             self._backends[family.model_id] = backend
             return backend
 
     def close(self) -> None:
-        with self._loading:
-            while self._backends:
-                self._backends.popitem()[1].close()
+        """Does not wait for a load that is under way; that one closes itself."""
+        self._closings += 1
+        while self._backends:
+            self._backends.popitem()[1].close()
 
 
 def _read(kind: type[Family], model_id: str) -> Family:

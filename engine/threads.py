@@ -1,8 +1,9 @@
 """Runs blocking work off the event loop."""
 
 import asyncio
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
@@ -10,13 +11,19 @@ Args = TypeVarTuple("Args")
 
 
 async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
-    """Like `asyncio.to_thread`, but the thread ends with its work.
+    """Like `asyncio.to_thread`, but the thread ends with its work, and Ctrl-C does not wait for it.
 
     Each thread that has used torch keeps a team of OpenMP threads. Once there are more of those
     than cores, all of them sleep between operations, which slows the model's many small ones.
     """
-    executor = ThreadPoolExecutor(1, "mmbeam-work")
-    try:
-        return await asyncio.get_running_loop().run_in_executor(executor, function, *args)
-    finally:
-        executor.shutdown(wait=False)
+    future: Future[T] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*args))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=work, name="mmbeam-work", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -3,12 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from engine.media.upload import Upload, open_image
 
 # Twice what a processor keeps. A larger image is reduced first, by a whole factor, which is quick.
 LARGE_EDGE = 4096
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -24,13 +34,17 @@ def read_image(upload: Upload) -> Picture:
         # A phone's JPEG (MPO) holds further frames that are only previews or gain maps.
         if file.format != "MPO" and (frames := getattr(file, "n_frames", 1)) > 1:
             warnings.append(f"{upload.name} has {frames} frames; the model saw only the first.")
-        sideways = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        size = (file.height, file.width) if sideways and file.format != "TIFF" else file.size
+        width, height = file.size
         if max(file.size) > LARGE_EDGE:
             scale = LARGE_EDGE / 2 / max(file.size)
             file.draft("RGB", (max(int(file.width * scale), 1), max(int(file.height * scale), 1)))
-        ImageOps.exif_transpose(file, in_place=True)
-        return Picture(reduce(_to_rgb(file)), size, warnings)
+        image = reduce(_to_rgb(file))
+        # Not `exif_transpose`, which fails on a photo with any ill-typed tag.
+        orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    return Picture(image, size, warnings)
 
 
 def reduce(image: Image.Image) -> Image.Image:
@@ -39,8 +53,10 @@ def reduce(image: Image.Image) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode.startswith("I"):  # grey of 8, 10, 12, 14 or 16 bits, which Pillow would clip
+        levels = np.asarray(image).clip(min=0)
+        bits = max(8, (int(levels.max()).bit_length() + 1) // 2 * 2)
+        image = Image.fromarray((levels >> bits - 8).astype(np.uint8))
     elif image.mode == "F" and np.asarray(image).max() <= 1:
         image = image.point(lambda value: value * 255)
     if image.has_transparency_data:

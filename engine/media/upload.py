@@ -87,7 +87,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise _NotAnImageError from None
     except Image.DecompressionBombError:
         raise Refusal(too_large) from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError) as error:
         raise Refusal(f"{_shown(path)} is a damaged or cut-short image.") from error
 
 
@@ -108,6 +108,12 @@ def video_stream(container: InputContainer) -> VideoStream | None:
     """The first video stream that is not an audio file's cover art."""
     streams = container.streams.video
     return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
+
+
+def cut_short_warning(upload: Upload, declared: float, held: float) -> list[str]:
+    if held >= declared - max(0.3, 0.01 * declared):
+        return []
+    return [f"{upload.name} seems cut short: it declares {declared:.1f} s but holds {held:.1f} s."]
 
 
 def _shown(path: Path) -> str:

@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +13,11 @@ from PIL import Image
 
 from engine.errors import Refusal
 from engine.media.image import reduce
-from engine.media.upload import Upload, open_container, video_stream
+from engine.media.upload import Upload, cut_short_warning, open_container, video_stream
 
-# Problems are reported as refusals; both are read when OpenCV loads.
+# OpenCV reads these as it loads. Problems are reported as refusals, so it need not log; and by
+# default it gives up on a picture that stays still for 90 s of sound.
+os.environ.setdefault("OPENCV_FFMPEG_READ_ATTEMPTS", "10000000")
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 
@@ -22,6 +27,7 @@ DEFAULT_FRAMES = range(4, 9)
 
 # OpenCV seeks to the key frame before a point this many frames short of its target.
 _SEEK_LEAD = 16
+_RESTART_SECONDS = 0.5  # a key frame this far before the packet ahead of it starts a new clock
 _TOLERANCE = 0.002  # seconds; containers round their timestamps
 
 Times = NDArray[np.float64]
@@ -29,7 +35,7 @@ Times = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Clip:
-    frames: list[Image.Image]
+    frames: list[Any]
     times: list[float]
     seconds: float
     size: tuple[int, int]
@@ -44,15 +50,12 @@ class _Timeline:
     declared_seconds: float
 
 
-def read_video(upload: Upload, count: int | None) -> Clip:
-    """With no `count`, about one frame a second."""
+def read_video(
+    upload: Upload, count: int | None, convert: Callable[[Image.Image], Any] = lambda frame: frame
+) -> Clip:
+    """With no `count`, about one frame a second. Each is converted at once, to bound memory."""
     timeline = _read_timeline(upload)
-    warnings = []
-    if timeline.seconds < timeline.declared_seconds - max(0.5, 0.02 * timeline.declared_seconds):
-        warnings.append(
-            f"{upload.name} seems cut short: it declares {timeline.declared_seconds:.1f} s "
-            f"but holds {timeline.seconds:.1f} s."
-        )
+    warnings = cut_short_warning(upload, timeline.declared_seconds, timeline.seconds)
     default = int(np.clip(round(timeline.seconds), DEFAULT_FRAMES[0], DEFAULT_FRAMES[-1]))
     wanted = _spread(timeline, count or default)
     if count and len(wanted) < count:
@@ -71,7 +74,7 @@ def read_video(upload: Upload, count: int | None) -> Clip:
                     f"its frame at {timeline.times[index]:.1f} s cannot be decoded."
                 )
             frame = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
-            frames.append(reduce(frame))
+            frames.append(convert(reduce(frame)))
             times.append(round(position, 3))
             size = frame.size
     finally:
@@ -95,6 +98,12 @@ def _read_timeline(upload: Upload) -> _Timeline:
         declared = (stream.duration or 0) * tick or _tagged_seconds(stream.metadata)
     if not packets:
         raise Refusal(f"{upload.name} holds no video frames.")
+    if any(
+        after[0] < before[0] - _RESTART_SECONDS / tick
+        for before, after in pairwise(packets)
+        if after[2]
+    ):
+        raise Refusal(f"{upload.name} is several videos joined, whose times restart; re-encode it.")
     stamps, durations, is_key = np.array(sorted(packets)).T
     times = (stamps - stamps[0]) * tick
     return _Timeline(times, np.flatnonzero(is_key), times[-1] + durations[-1] * tick, declared)

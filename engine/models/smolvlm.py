@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 
 import torch
@@ -56,10 +57,9 @@ class SmolVLM(Family):
                 warnings += picture.warnings
                 media.append(self._image_info(upload, picture.size, len(tiles)))
             else:
-                clip = read_video(upload, options.frames)
-                frames = [self._tile(frame, split=False) for frame in clip.frames]
-                pixels += [tiles for tiles, _ in frames]
-                markup += _video_markup(clip, [text for _, text in frames])
+                clip = read_video(upload, options.frames, partial(self._tile, split=False))
+                pixels += [tiles for tiles, _ in clip.frames]
+                markup += _video_markup(clip, [text for _, text in clip.frames])
                 warnings += clip.warnings
                 if upload.has_sound:
                     warnings.append(f"{upload.name} has sound, which this model does not hear.")

@@ -39,6 +39,10 @@ class Whisper(Family):
         self.context_length = self.config.max_target_positions
         self.limits = {"audio": 1}
         self.extractor = self.processor.feature_extractor
+        if not hasattr(self.generation, "no_timestamps_token_id"):
+            raise ValueError(
+                "its generation_config.json lacks Whisper's token ids; copy its base model's"
+            )
         tokens = getattr(self.generation, "lang_to_id", {})  # English-only models have none
         self.languages: dict[str, int] = {name.strip("<|>"): id_ for name, id_ in tokens.items()}
         self.no_speech_token: int = self.generation.no_timestamps_token_id - 1

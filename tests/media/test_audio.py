@@ -17,6 +17,14 @@ def tone(rate, seconds=2):
     return 0.4 * np.sin(2 * np.pi * 440 * np.arange(seconds * rate) / rate)
 
 
+def encode(path, codec, samples):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None].astype("f"), "flt", "mono")
+        frame.sample_rate = 48000
+        container.mux([*stream.encode(frame), *stream.encode()])
+
+
 def read(path):
     return audio.read_audio(identify(path), RATE)
 
@@ -39,11 +47,7 @@ def test_formats_are_told_by_content(tmp_path, kind, subtype, rate):
 
 @pytest.mark.parametrize(("name", "codec"), [("memo.m4a", "aac"), ("browser.webm", "libopus")])
 def test_phone_and_browser_recordings(tmp_path, name, codec):
-    with av.open(tmp_path / name, "w") as container:
-        stream = container.add_stream(codec, 48000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(tone(48000)[None].astype("f"), "flt", "mono")
-        frame.sample_rate = 48000
-        container.mux([*stream.encode(frame), *stream.encode()])
+    encode(tmp_path / name, codec, tone(48000))
     assert identify(tmp_path / name).modality == "audio"
     assert_is_the_tone(read(tmp_path / name))
 
@@ -51,6 +55,21 @@ def test_phone_and_browser_recordings(tmp_path, name, codec):
 def test_sound_in_one_channel_only(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", np.stack([0 * tone(RATE), tone(RATE)], 1), RATE)
     assert_is_the_tone(read(path))
+
+
+def test_stray_bytes_in_an_mp3_lose_nothing(tmp_path):
+    soundfile.write(path := tmp_path / "a.mp3", tone(44100), 44100)
+    path.write_bytes(path.read_bytes() + bytes(3000))
+    assert_is_the_tone(read(path))
+
+
+def test_a_guessed_length_neither_warns_nor_refuses(tmp_path, monkeypatch):
+    """Bare AAC has no header, and an opening silence makes it look very long."""
+    monkeypatch.setattr(audio, "MAX_SECONDS", 15)
+    noise = np.random.default_rng(0).normal(0, 0.2, 8 * 48000)
+    encode(tmp_path / "a.aac", "aac", np.concatenate([np.zeros(3 * 48000), noise]))
+    recording = read(tmp_path / "a.aac")
+    assert (round(recording.seconds), recording.warnings) == (11, [])
 
 
 @pytest.mark.parametrize("name", ["cut.wav", "cut.mp3"])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from engine import Refusal
 from engine.media.image import read_image
@@ -31,14 +31,37 @@ def transparent():
         (Image.fromarray(np.asarray(CLEAN).astype(np.uint16) * 250 + 900), {"format": "PNG"}),
         (Image.fromarray(np.asarray(CLEAN).astype("f") / 255), {"format": "TIFF"}),
         (CLEAN.convert("P"), {"format": "GIF"}),
+        (Image.fromarray(np.asarray(CLEAN).astype(np.uint16) * 4), {"format": "PNG"}),
     ],
-    ids=["EXIF", "EXIF TIFF", "CMYK", "alpha", "alpha WebP", "16-bit", "float", "palette"],
+    ids=[
+        "EXIF",
+        "EXIF TIFF",
+        "CMYK",
+        "alpha",
+        "alpha WebP",
+        "16-bit",
+        "float",
+        "palette",
+        "10-bit",
+    ],
 )
 def test_an_image_reads_as_a_person_sees_it(tmp_path, image, options):
     image.save(path := tmp_path / "upload", **options)
     picture = read_image(identify(path))
     assert (picture.size, picture.image.mode, picture.warnings) == (CLEAN.size, "RGB", [])
     assert np.abs(np.asarray(picture.image.convert("L"), int) - np.asarray(CLEAN)).mean() < 6
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows_own(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    CLEAN.save(path := tmp_path / "a.png", exif=exif)
+    expected, picture = ImageOps.exif_transpose(Image.open(path)), read_image(identify(path))
+    assert (picture.size, picture.image.convert("L").tobytes()) == (
+        expected.size,
+        expected.tobytes(),
+    )
 
 
 def test_further_frames_are_not_dropped_in_silence(tmp_path):

@@ -92,3 +92,10 @@ def test_a_cut_video_is_refused_or_warns(tmp_path, name, options):
     except Refusal as refusal:
         message = str(refusal)
     assert "cut short" in message
+
+
+def test_joined_clips_are_not_read_as_the_first_alone(tmp_path):
+    path = write(tmp_path / "a.ts", range(90))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(Refusal, match="several videos joined"):
+        read_video(identify(path), 4)

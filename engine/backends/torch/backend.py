@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from engine.backends.base import MAX_ROWS, Backend, Emit
 from engine.backends.torch.cache import TreeCache
+from engine.backends.torch.cpu import memory_limit
 from engine.backends.torch.runners import load_runner
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
@@ -80,7 +80,7 @@ class TorchBackend(Backend):
         self.runner, self.dtype = load_runner(family, dtype, device)
         self.device, self._device = device.type, device
         on_gpu = device.type == "cuda"
-        memory = torch.cuda.mem_get_info()[1] if on_gpu else psutil.virtual_memory().total
+        memory = torch.cuda.mem_get_info()[1] if on_gpu else memory_limit()
         self._cache_budget = int(memory * memory_share / 2)
         self._waiting: deque[_Search] = deque()
         self._active: list[_Search] = []
@@ -156,7 +156,12 @@ class TorchBackend(Backend):
         embeddings = [self.runner.embed(tokens)] if tokens else []
         if newcomer := self._admit():
             self._active.append(newcomer)
-            prompt, newcomer.cache = self.runner.start(newcomer.prompt)
+            started = self.runner.start(
+                newcomer.prompt, lambda: self.alive and not newcomer.aborted
+            )
+            if started is None:
+                return
+            prompt, newcomer.cache = started
             embeddings.append(prompt)
             positions += range(len(prompt))
         if not self._active:

@@ -1,11 +1,22 @@
-"""What makes a model quick on an x86 processor.
+"""What the CPU offers, and the layers that make a model quick on it.
 
 `nn.Linear` repacks its weights on every call, so that a few rows cost several times one row:
 just the case of beam search. The layers here pack them once.
 """
 
+from pathlib import Path
+
+import psutil
 import torch
 from torch import Tensor, nn
+
+
+def memory_limit() -> int:
+    """The machine's memory in bytes, or a container's share of it."""
+    cgroup = Path("/sys/fs/cgroup/memory.max")
+    limit = cgroup.read_text().strip() if cgroup.exists() else "max"
+    total = psutil.virtual_memory().total
+    return total if limit == "max" else min(total, int(limit))
 
 
 def has_fast_bfloat16() -> bool:

@@ -1,7 +1,7 @@
 """Calls transformers' models: an encoder for each prompt, a decoder for all searches at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,6 +18,8 @@ from engine.models.whisper import Whisper
 # transformers builds no mask when it is given a four-dimensional one. The caches hold ours.
 _NO_MASK = torch.empty(0, 0, 0, 0)
 
+Started = tuple[Tensor, TreeCache]  # a prompt's embeddings, [length, H], and its empty cache
+
 
 class Runner(ABC):
     """Shapes: T tokens of one pass, over all its searches; H hidden size."""
@@ -28,8 +30,8 @@ class Runner(ABC):
     token_bytes: int  # of keys and values
 
     @abstractmethod
-    def start(self, prompt: Prompt) -> tuple[Tensor, TreeCache]:
-        """Run the encoder. Returns the prompt's embeddings, [length, H], and its empty cache."""
+    def start(self, prompt: Prompt, wanted: Callable[[], bool]) -> Started | None:
+        """Run the encoder. A long run gives up, with None, once it is no longer `wanted`."""
 
     def embed(self, tokens: Sequence[int]) -> Tensor:
         table = self.decoder.embed_tokens
@@ -73,7 +75,7 @@ class WhisperRunner(Runner):
         # Language detection and the search that follows it share one encoder run.
         self._encoded: WeakKeyDictionary[Spectrogram, list[KeysValues]] = WeakKeyDictionary()
 
-    def start(self, prompt: Prompt) -> tuple[Tensor, TreeCache]:
+    def start(self, prompt: Prompt, wanted: Callable[[], bool]) -> Started | None:
         assert prompt.audio is not None
         embeddings = self.embed(prompt.token_ids)
         if prompt.audio not in self._encoded:
@@ -107,14 +109,17 @@ class SmolVLMRunner(Runner):
         heads = text.num_hidden_layers * text.num_key_value_heads
         self.token_bytes = 2 * heads * text.head_dim * dtype.itemsize
 
-    def start(self, prompt: Prompt) -> tuple[Tensor, TreeCache]:
+    def start(self, prompt: Prompt, wanted: Callable[[], bool]) -> Started | None:
         embeddings = self.embed(prompt.token_ids)
         if prompt.images:
             tiles = torch.cat([image.pixels for image in prompt.images])
             positions = [position for image in prompt.images for position in image.positions]
             # A CPU gains nothing from a batch of tiles, and would pay for it in memory.
             batches = tiles.split(1 if embeddings.is_cpu else 32)
-            embeddings[positions] = torch.cat([self._see(batch, embeddings) for batch in batches])
+            seen = [self._see(batch, embeddings) for batch in batches if wanted()]
+            if not wanted():
+                return None
+            embeddings[positions] = torch.cat(seen)
         return embeddings, TreeCache(len(embeddings), (), embeddings[:0])
 
     def _see(self, tiles: Tensor, like: Tensor) -> Tensor:

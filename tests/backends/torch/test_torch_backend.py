@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +7,8 @@ import torch
 from engine import Decoder, EngineError
 from engine.backends.torch import cpu
 from engine.backends.torch.cache import TreeCache
-from tests.checks import backend_of, decode
-from tests.oracles import SPEECH, WHISPER, Hearing
+from tests.checks import backend_of, decode, wait_until
+from tests.oracles import SMOLVLM, SPEECH, VIDEO, WHISPER, Hearing
 
 
 @pytest.mark.parametrize("widths", [[3, 7, 2, 5], [200, 300, 10, 140]], ids=["narrow", "in groups"])
@@ -75,3 +77,20 @@ def test_a_failed_pass_is_reported_and_the_next_request_works():
             decode(decoder, SPEECH)
         hook.remove()
         assert decode(decoder, SPEECH, max_tokens=4).beams == first.beams
+
+
+def test_an_abort_stops_the_vision_encoder_between_tiles():
+    tiles = []
+
+    async def cancel_early():
+        request = asyncio.create_task(decoder.decode(VIDEO, frames=30))
+        await asyncio.to_thread(wait_until, lambda: tiles)
+        request.cancel()
+
+    with Decoder(SMOLVLM, "torch", "float32") as decoder:
+        decode(decoder, prompt="Hello", max_tokens=1)
+        backend = backend_of(decoder)
+        backend.runner.encoder.register_forward_pre_hook(lambda *_: tiles.append(1))
+        asyncio.run(cancel_early())
+        wait_until(lambda: backend.searches_held == 0)
+    assert len(tiles) <= 2
