@@ -83,8 +83,7 @@ class _Case:
 
     def time(self, run: Callable[[], int], reset: Callable[[], object] = list) -> Timed:
         warm_up = timed(run, 1, reset)
-        # A run this long is not changed by warming up, and repeats would eat a GPU's time.
-        return warm_up if warm_up.seconds > 10 else timed(run, self.repeats, reset)
+        return timed(run, self.repeats if warm_up.seconds < 5 else 1, reset)
 
 
 Times = dict[tuple[str, str], Timed]  # by contender and work

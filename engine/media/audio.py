@@ -102,8 +102,8 @@ def _declared_seconds(upload: Upload, container: InputContainer) -> float:
     seconds, kind = _header_seconds(container), container.format.name
     if kind in _BARE_STREAMS:
         # With no header, FFmpeg guesses from the file's size, so the guess fits the file.
-        promised = seconds * (container.streams.audio[0].bit_rate or 0) / 8
-        return seconds if promised > 1.01 * container.size else 0
+        needed = seconds * (container.streams.audio[0].bit_rate or 0) / 8
+        return seconds if needed > 1.01 * container.size else 0
     if kind == "wav":
         # FFmpeg measures a WAV by the file's size, which hides a cut. The RIFF size shows it,
         # unless the file was streamed and the field holds a placeholder.
