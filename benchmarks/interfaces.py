@@ -91,7 +91,7 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
                 page.wait_for_selector("#files .file-preview")
                 row.append(_added(by_page, repeats))
         client.close()
-        app.close()
+        app.close(verbose=False)
     return rows
 
 
