@@ -100,14 +100,15 @@ def _header_seconds(container: InputContainer) -> float:
 def _declared_seconds(upload: Upload, container: InputContainer) -> float:
     """How long the file says that it is, or 0 where it does not say."""
     seconds, kind = _header_seconds(container), container.format.name
+    size = upload.path.stat().st_size
     if kind in _BARE_STREAMS:
         # With no header, FFmpeg guesses from the file's size, so the guess fits the file.
         needed = seconds * (container.streams.audio[0].bit_rate or 0) / 8
-        return seconds if needed > 1.01 * container.size else 0
+        return seconds if needed > 1.01 * size else 0
     if kind == "wav":
         # FFmpeg measures a WAV by the file's size, which hides a cut. The RIFF size shows it,
         # unless the file was streamed and the field holds a placeholder.
         with upload.path.open("rb") as file:
             (promised,) = struct.unpack("<4xI", file.read(8))
-        return seconds * max(promised / container.size, 1) if promised < 0x7FFF0000 else seconds
+        return seconds * max(promised / size, 1) if promised < 0x7FFF0000 else seconds
     return seconds
