@@ -36,7 +36,7 @@ _VIDEO_FRAMES = 92  # about 8,000 tokens
 class Work:
     name: str
     schedules: tuple[tuple[int, ...], ...]  # one for each request
-    tokens: int = 64
+    tokens: int
     is_video: bool = False
     with_peers: bool = True
 
@@ -46,16 +46,23 @@ class Work:
         return [max(schedule) for schedule in self.schedules]
 
 
+def _tokens() -> int:
+    """Without a GPU this suite is a rehearsal, and vLLM's own beam search would take an hour."""
+    return 64 if has_gpu() else 4
+
+
 def _works(shape: str) -> list[Work]:
+    tokens = _tokens()
     if shape in WHISPER:
-        return [Work(f"width {width}", ((width,),)) for width in (5, 16)]
+        return [Work(f"width {width}", ((width,),), tokens) for width in (5, 16)]
+    lengths = (4 * tokens, 8 * tokens)
     return [
-        *(Work(f"width {width}", ((width,),)) for width in (4, 16)),
-        Work("`20,40,60`", ((20, 40, 60),)),
-        Work("16 requests, widths 4 to 32", ((4,), (8,), (16,), (32,)) * 4),
+        *(Work(f"width {width}", ((width,),), tokens) for width in (4, 16)),
+        Work("`20,40,60`", ((20, 40, 60),), tokens),
+        Work("16 requests, widths 4 to 32", ((4,), (8,), (16,), (32,)) * 4, tokens),
         *(Work(f"width {w}, 3 tokens", ((w,),), 3, with_peers=False) for w in (256, 1024)),
-        *(Work(f"width 16, {n} tokens", ((16,),), n, with_peers=False) for n in (256, 512)),
-        Work("8,000-token video, width 60", ((60,),), is_video=True, with_peers=False),
+        *(Work(f"width 16, {n} tokens", ((16,),), n, with_peers=False) for n in lengths),
+        Work("8,000-token video, width 60", ((60,),), tokens, is_video=True, with_peers=False),
     ]
 
 
@@ -234,7 +241,7 @@ def _table(shape: str, times: Times) -> Table:
         ratios = [ratio(ours, runs["greedy"]), ratio(ours, runs["sampling"]), ratio(best, ours)]
         rows.append([work.name, seconds(ours), *ratios, *(seconds(runs.get(n)) for n in peers)])
     header = ["Work", "mmbeam", "Times vLLM greedy", "Times sampling", "Times faster than peers"]
-    return Table(f"vLLM backend: {shape}", [*header, *peers], rows)
+    return Table(f"vLLM backend: {shape}, {_tokens()} tokens", [*header, *peers], rows)
 
 
 def run(scratch: Path, shapes: list[str] | None, repeats: int) -> list[Table]:

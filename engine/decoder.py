@@ -121,7 +121,7 @@ class Decoder:
             search=ended - loaded,
             total=ended - started,
         )
-        return _result(answer, family, backend, options, pool.warnings, timing)
+        return await off_loop(_result, answer, family, backend, options, pool.warnings, timing)
 
     def _open_pool(self) -> "ModelPool":
         with self._lock:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -91,22 +92,19 @@ def show_default(name: str) -> str:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from engine import Decoder
     from mmbeam_ui.server import serve
 
-    with Decoder(arguments.model or DEFAULT_MODELS, arguments.backend, arguments.dtype) as decoder:
+    with _decoder(arguments) as decoder:
         serve(decoder, arguments.host, arguments.port)
 
 
 def _decode(arguments: argparse.Namespace) -> None:
     import asyncio
 
-    from engine import Decoder
     from mmbeam_ui.text import result_text
 
     options = {name: getattr(arguments, name) for name in _DECODE_OPTIONS}
-    models = arguments.model or DEFAULT_MODELS
-    with _stdout_to_stderr(), Decoder(models, arguments.backend, arguments.dtype) as decoder:
+    with _stdout_to_stderr(), _decoder(arguments) as decoder:
         result = asyncio.run(_result(decoder, arguments.files, options))
     print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
 
@@ -119,6 +117,20 @@ async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any])
             print(f"Loading {event.model} on the {event.backend} backend...", file=sys.stderr)
     assert isinstance(event, Result)
     return event
+
+
+@contextmanager
+def _decoder(arguments: argparse.Namespace) -> Iterator["Decoder"]:
+    """Closed on SIGTERM as on Ctrl-C, or vLLM's processes would live on and hold the GPU."""
+    from engine import Decoder
+
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        models = arguments.model or DEFAULT_MODELS
+        with Decoder(models, arguments.backend, arguments.dtype) as decoder:
+            yield decoder
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

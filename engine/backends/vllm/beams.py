@@ -42,13 +42,13 @@ class Beams:
         reading = [p.seats[: len(p.row_ids)] if p.step else (ROOT, ROOT) for p in group]
         batch_rows = [[row_of[row_id] for row_id in plan.row_ids] for plan in group]
         own_rows = np.concatenate(batch_rows)
-        is_whole_batch = len(own_rows) == len(logits)
+        is_whole_batch, step_rows = len(own_rows) == len(logits), batch_rows
         if not is_whole_batch:  # number the rows afresh, to normalise only this group's
             numbers = iter(range(len(own_rows)))
             step_rows = [[next(numbers) for _ in rows] for rows in batch_rows]
         reads, rows, writes, widths, own, leaders = self._upload(
             padded(reading, VOID, np.int64),
-            padded(batch_rows if is_whole_batch else step_rows, 0, np.int64),
+            padded(step_rows, 0, np.int64),
             padded([p.seats[: 1 + p.width] for p in group], SCRATCH, np.int64, 1 + width),
             np.array([[plan.width] for plan in group]),
             own_rows,
