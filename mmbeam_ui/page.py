@@ -75,6 +75,9 @@ def add_page(decoder: Decoder) -> None:
                         yield views.progress(event, time.monotonic() - started)
         except (Refusal, EngineError) as error:
             yield views.notice(str(error))
+        except Exception:
+            yield views.notice("Something went wrong; the server's log has the details.")
+            raise
 
     quiet = {"api_visibility": "private", "show_progress": "hidden"}
     triggers = [start.click, controls["prompt"].submit, controls["widths"].submit]
