@@ -16,11 +16,12 @@ from engine.options import BackendName, DtypeName
 
 def choose_backend(name: BackendName) -> tuple[Literal["vllm", "torch"], list[str]]:
     """The backend to run, and any warning that the choice deserves."""
-    if name == "vllm" and vllm_build() is None:
+    build = vllm_build()
+    if name == "vllm" and build is None:
         raise Refusal(
             "vLLM is not installed; install mmbeam's vllm extra or use the torch backend."
         )
-    if name == "vllm" and vllm_build() == "vllm" and not has_gpu():
+    if name == "vllm" and build == "vllm" and not has_gpu():
         raise Refusal(
             "This build of vLLM needs an NVIDIA GPU and finds none; use the torch backend."
         )
@@ -28,7 +29,7 @@ def choose_backend(name: BackendName) -> tuple[Literal["vllm", "torch"], list[st
         return name, []
     if sys.platform != "linux" or not has_gpu():
         return "torch", []
-    if vllm_build() == "vllm":
+    if build == "vllm":
         return "vllm", []
     return "torch", ["vLLM's GPU build is not installed, so the slower torch backend ran."]
 

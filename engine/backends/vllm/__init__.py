@@ -11,7 +11,7 @@ _DEFAULTS = {
     "VLLM_LOGGING_LEVEL": "ERROR",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
-    # As on one GPU, keep the CPU build's worker in the engine's process; it starts twice as fast.
+    # As on one GPU, keep the CPU build's worker in the engine's process: one fewer to start.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_USE_FLASHINFER_SAMPLER": "0",  # no sampler runs, and warming that one up needs nvcc
     "TRITON_F32_DEFAULT": "ieee",  # or float32 attention would be rounded to TF32
