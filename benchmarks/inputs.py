@@ -63,7 +63,7 @@ def prompt_for(family: Family, files: list[Path], **options: Any) -> Prompt:
         raise _Captured(prompt)
 
     async def run() -> None:
-        await family.prepare(list(map(identify, files)), Options(**options))(capture)
+        await family.prepare(list(map(identify, files)), Options(**options)).run(capture)
 
     try:
         asyncio.run(run())

@@ -59,7 +59,7 @@ def _transformers(clips: list[Path]) -> list[Run]:
     def transcribe(paths: list[Path], width: int) -> Transcripts:
         prompts = (prompt_for(family, [path], language="en") for path in paths)
         best = [peer.beams([prompt], width, MAX_TOKENS)[0] for prompt in prompts]
-        return list(zip(family.texts(best), map(len, best), strict=True))
+        return list(zip(family.vocabulary.texts(best), map(len, best), strict=True))
 
     return _each_width(transcribe, clips)
 

@@ -7,7 +7,7 @@ from engine.errors import EngineError, Refusal
 
 if TYPE_CHECKING:
     from engine.decoder import Decoder
-    from engine.events import Draft, Loading, Node, Step
+    from engine.events import Draft, Loading, Node, Prepared, Step
     from engine.options import Options
     from engine.result import Beam, Output, Result
 
@@ -20,6 +20,7 @@ __all__ = [
     "Node",
     "Options",
     "Output",
+    "Prepared",
     "Refusal",
     "Result",
     "Step",
@@ -29,7 +30,7 @@ __all__ = [
 _MODULES = {
     "Decoder": "decoder",
     "Options": "options",
-    **dict.fromkeys(("Draft", "Loading", "Node", "Step"), "events"),
+    **dict.fromkeys(("Draft", "Loading", "Node", "Prepared", "Step"), "events"),
     **dict.fromkeys(("Beam", "Output", "Result"), "result"),
 }
 

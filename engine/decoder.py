@@ -5,29 +5,32 @@ import math
 import os
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from engine.errors import EngineError, Refusal
-from engine.events import Loading, Step
+from engine.events import Loading, Prepared, Progress, Step
+from engine.limits import Limits
 from engine.media.upload import identify
 from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
-from engine.result import Beam, Output, Result, Timing
+from engine.received import ModelInfo
+from engine.report import report
+from engine.result import Result, Timing
 from engine.search.spec import SearchSpec
 from engine.search.tree import Tree
 from engine.threads import off_loop
 
 if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
     from engine.backends.base import Backend
-    from engine.models.base import Answer, Family
+    from engine.models.base import Family
     from engine.models.prompt import Prompt
     from engine.pool import ModelPool
 
 File = str | os.PathLike[str]
 Media = File | Sequence[File] | None
-Notify = Callable[[Loading | Step], None]
+Notify = Callable[[Progress], None]
 
 MAX_FILES = 128
 
@@ -43,6 +46,8 @@ class Decoder:
         models: str | Sequence[str] = DEFAULT_MODELS,
         backend: BackendName = "auto",
         dtype: DtypeName = "auto",
+        limits: str | Mapping[str, float] | Limits | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
         for name, value, kind in (("backend", backend, BackendName), ("dtype", dtype, DtypeName)):
             if value not in get_args(kind):
@@ -50,7 +55,8 @@ class Decoder:
         self.models = (models,) if isinstance(models, str) else tuple(dict.fromkeys(models))
         if not self.models:
             raise Refusal("There must be at least one model to serve.")
-        self._backend, self._dtype = backend, dtype
+        self.limits = Limits.parse(limits)
+        self._backend, self._dtype, self._trust_remote_code = backend, dtype, trust_remote_code
         self._pool: ModelPool | None = None
         self._lock = threading.Lock()
 
@@ -59,18 +65,18 @@ class Decoder:
         """`vllm` or `torch`: what `auto` came to. The first read imports torch."""
         return self._open_pool().backend_name
 
-    def check_models(self) -> None:
-        """Refuse now, not at the first request, a model that is missing or of an unknown family."""
-        self._open_pool().kinds()
+    def describe(self) -> list[ModelInfo]:
+        """What each served model takes. Loads no weights, but refuses a model that cannot run."""
+        return self._open_pool().describe()
 
     async def decode(self, media: Media = None, /, **options: Any) -> Result:
         return await self._run(media, options, lambda event: None)
 
     async def stream(
         self, media: Media = None, /, **options: Any
-    ) -> AsyncGenerator[Loading | Step | Result]:
+    ) -> AsyncGenerator[Progress | Result]:
         """Every step, then the result. Closing the generator aborts the search."""
-        events: asyncio.Queue[Loading | Step | None] = asyncio.Queue()
+        events: asyncio.Queue[Progress | None] = asyncio.Queue()
         task = asyncio.create_task(self._run(media, options, events.put_nowait))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -99,7 +105,7 @@ class Decoder:
             raise Refusal(f"The request has {len(files):,} files; the limit is {MAX_FILES}.")
         if not files and not options.prompt.strip():
             raise Refusal("There is nothing to decode; give a file, a prompt or both.")
-        uploads = await off_loop(lambda: [identify(file) for file in files])
+        uploads = await off_loop(lambda: [identify(file, self.limits) for file in files])
         identified = time.perf_counter()
 
         pool = await off_loop(self._open_pool)
@@ -107,12 +113,13 @@ class Decoder:
         picked = time.perf_counter()
         job = await off_loop(family.prepare, uploads, options)
         prepared = time.perf_counter()
+        notify(Prepared(family.model_id, job.thumbnails))
         if (backend := pool.running(family)) is None:
             notify(Loading(family.model_id, pool.backend_name, done=False))
             backend = await off_loop(pool.load, family)
             notify(Loading(family.model_id, pool.backend_name, done=True))
         loaded = time.perf_counter()
-        answer = await job(partial(_search, backend, family, notify))
+        answer = await job.run(partial(_search, backend, family, notify))
         ended = time.perf_counter()
 
         timing = Timing(
@@ -121,7 +128,7 @@ class Decoder:
             search=ended - loaded,
             total=ended - started,
         )
-        return await off_loop(_result, answer, family, backend, options, pool.warnings, timing)
+        return await off_loop(report, answer, family, backend, options, pool.warnings, timing)
 
     def _open_pool(self) -> "ModelPool":
         with self._lock:
@@ -146,41 +153,7 @@ async def _search(
                 raise EngineError(f"The model overflowed in {backend.dtype}; try float32.")
             tree.add(record)
             if segment is not None:
-                notify(Step(segment, len(tree.records) - 1, tree, family.texts))
+                notify(Step(segment, len(tree.records) - 1, tree, family.vocabulary))
     if not (tree.done and tree.finished):
         raise EngineError("The engine ended the search before it had a result.")
     return tree
-
-
-def _result(
-    answer: "Answer",
-    family: "Family",
-    backend: "Backend",
-    options: Options,
-    engine_warnings: list[str],
-    timing: Timing,
-) -> Result:
-    greedy = answer.greedy
-    greedy_text, *texts = family.texts([path.token_ids for path in (greedy, *answer.beams)])
-    beams = [
-        Beam(rank=rank, text=text, **vars(beam))
-        for rank, (text, beam) in enumerate(zip(texts, answer.beams, strict=True), start=1)
-    ]
-    greedy_rank = next((beam.rank for beam in beams if beam.token_ids == greedy.token_ids), None)
-    warnings = [*engine_warnings, *answer.warnings]
-    if beams[0].finish_reason == "length":
-        warnings.append("The best beam was cut off at max_tokens.")
-    return Result(
-        model=family.model_id,
-        backend=backend.name,
-        device=backend.device,
-        dtype=backend.dtype,
-        widths=list(options.widths),
-        beams=beams,
-        greedy=Output(text=greedy_text, **vars(greedy)),
-        greedy_rank=greedy_rank,
-        greedy_wins=answer.greedy_wins and greedy_rank is None,
-        media=answer.media,
-        warnings=warnings,
-        timing=timing,
-    )

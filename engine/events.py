@@ -1,12 +1,23 @@
 """What `Decoder.stream` yields before its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from engine.search.tree import Tree
 
-Detokenize = Callable[[Sequence[Sequence[int]]], list[str]]
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from engine.models.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Comes first, once the files are read and a model is chosen."""
+
+    model: str
+    thumbnails: Sequence[Sequence["Image"]]  # for each file, of its picture or its frames
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Step:
     segment: int  # long audio has a search for each segment, and their steps interleave
     index: int  # counts generated tokens from 0; at 0 every parent is 0, the prompt
     _tree: Tree = field(repr=False)
-    _detokenize: Detokenize = field(repr=False)
+    _vocabulary: "Vocabulary" = field(repr=False)
 
     @property
     def beams(self) -> list[Node]:
@@ -61,12 +72,12 @@ class Step:
     def drafts(self, count: int) -> list[Draft]:
         """The text so far of the best live beams."""
         paths = self._tree.paths(self._tree.live_leaves(self.index, count))
-        texts = self._detokenize([path.token_ids for path in paths])
+        texts = self._vocabulary.texts([path.token_ids for path in paths])
         return [Draft(text, path.score) for text, path in zip(texts, paths, strict=True)]
 
     def greedy_draft(self) -> Draft:
         (path,) = self._tree.paths([self._tree.leaf(self._greedy_step, 0)])
-        return Draft(self._detokenize([path.token_ids])[0], path.score)
+        return Draft(self._vocabulary.texts([path.token_ids])[0], path.score)
 
     @property
     def _greedy_step(self) -> int:
@@ -77,3 +88,6 @@ class Step:
         record, at = self._tree.records[self.index], list(columns)
         fields = (record.parents, record.tokens, record.logprobs, record.totals)
         return list(map(Node, *(values[at].tolist() for values in fields)))
+
+
+Progress = Prepared | Loading | Step

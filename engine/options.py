@@ -63,11 +63,53 @@ class Options(BaseModel):
     language: str | None = Field(
         None, description="The spoken language, as a code or name (en, German). Default: detect."
     )
+    task: Literal["transcribe", "translate"] | None = Field(
+        None,
+        description="For Whisper. translate writes English; either one sends a video to a model "
+        "that hears it. Default: transcribe.",
+    )
+    start: Annotated[float | None, _Number] = Field(
+        None, ge=0, description="The second at which to start listening. Default: 0."
+    )
+    end: Annotated[float | None, _Number] = Field(
+        None, gt=0, description="The second at which to stop listening. Default: the file's end."
+    )
     detail: Literal["low", "high"] = Field(
         "low", description="low shows the model one tile for each image; high, up to 17."
     )
     frames: Annotated[int | None, _Number] = Field(
         None, ge=1, description="Frames taken from each video. Default: one a second, from 4 to 8."
+    )
+    distinct: bool = Field(
+        False, description="Beams that spell the same words do not each take a slot."
+    )
+    choices: tuple[str, ...] = Field(
+        (), description="The only answers allowed, ranked by their exact probability."
+    )
+    regex: str | None = Field(None, description="A regular expression that every beam matches.")
+    json_schema: str | dict[str, Any] | None = Field(
+        None, description="A JSON schema that every beam obeys."
+    )
+    prefix: str = Field("", description="Text that every beam starts with.")
+    hotwords: tuple[str, ...] = Field((), description="Words or phrases to favour in the search.")
+    hotword_boost: Annotated[float, _Number] = Field(
+        2.0, ge=0, le=50, description="How much each token of a hotword is favoured, in nats."
+    )
+    banned_words: tuple[str, ...] = Field((), description="Words or phrases that no beam may use.")
+    stop: tuple[str, ...] = Field((), description="Texts that end a beam.")
+    min_tokens: Annotated[int, _Number] = Field(
+        0, ge=0, description="The fewest tokens before a beam may end."
+    )
+    no_repeat_ngram_size: Annotated[int, _Number] = Field(
+        0, ge=0, description="No run of this many tokens occurs twice in a beam. 0 is off."
+    )
+    diversity_rate: Annotated[float, _Number] = Field(
+        0.0, ge=0, le=100, description="Favours the children of lower-ranked beams, by this a rank."
+    )
+    margin: Annotated[float | None, _Number] = Field(
+        None,
+        gt=0,
+        description="Drop beams that fall this many nats behind the best. Default: none.",
     )
     model: str | None = Field(
         None, description="Which of the served models to use. Default: the upload decides."
@@ -88,6 +130,12 @@ class Options(BaseModel):
         reason = problem["msg"].removeprefix("Value error, ")
         reason = "it" + reason[reason.index(" ") :]
         raise Refusal(f"{problem['loc'][0]} cannot be {problem['input']!r:.40}: {reason}.")
+
+
+def show_default(name: str) -> str:
+    """An option's default, as a user would type it."""
+    default = Options.model_fields[name].default
+    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
 
 
 def _unknown_option(name: str) -> str:

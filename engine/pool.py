@@ -10,6 +10,7 @@ from engine.media.upload import Upload
 from engine.models import family_of
 from engine.models.base import Family
 from engine.options import BackendName, DtypeName
+from engine.received import ModelInfo
 
 
 class ModelPool:
@@ -28,6 +29,19 @@ class ModelPool:
 
     def kinds(self) -> dict[str, type[Family]]:
         return {model_id: family_of(model_id) for model_id in self.model_ids}
+
+    def describe(self) -> list[ModelInfo]:
+        return [
+            ModelInfo(
+                id=name,
+                limits={"image": 64, "video": 10} if kind.sees else {"audio": 1},
+                takes_prompt=kind.sees,
+                sees=kind.sees,
+                hears=not kind.sees,
+                context_length=8192,
+            )
+            for name, kind in self.kinds().items()
+        ]
 
     def pick(self, uploads: Sequence[Upload], model_id: str | None) -> Family:
         """The first model that takes the uploads. A video goes to one that sees it, if any."""

@@ -2,18 +2,17 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from engine.received import Frozen, MediaInfo, PromptInfo
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Output(_Frozen):
+class Output(Frozen):
     """One decoded sequence. `token_ids` ends with the stop token, if it reached one."""
 
     text: str
     token_ids: list[int]
+    token_texts: list[str]  # what each token adds to the text
     token_logprobs: list[float]
     logprob: float
     score: float
@@ -24,46 +23,22 @@ class Beam(Output):
     rank: int
 
 
-class Segment(_Frozen):
+class Ranking(Frozen):
+    beams: list[Beam]
+    greedy: Output
+    greedy_rank: int | None  # of the beam with greedy's tokens, if there is one
+    greedy_wins: bool  # greedy outranks every beam
+
+
+class Segment(Ranking):
+    """One stretch of a long recording that held speech."""
+
+    index: int  # into the recording's spans; the same as `Step.segment`
     start: float
     end: float
-    speech: bool
 
 
-class AudioInfo(_Frozen):
-    modality: Literal["audio"] = "audio"
-    name: str
-    seconds: float
-    language: str | None
-    segments: list[Segment]
-
-
-class ImageInfo(_Frozen):
-    modality: Literal["image"] = "image"
-    name: str
-    width: int
-    height: int
-    tiles: int
-    tile_size: int
-
-
-class VideoInfo(_Frozen):
-    modality: Literal["video"] = "video"
-    name: str
-    width: int
-    height: int
-    seconds: float
-    frames: int
-    frame_times: list[float]
-    tile_size: int
-    has_sound: bool
-    sound_heard: bool = False
-
-
-MediaInfo = AudioInfo | ImageInfo | VideoInfo
-
-
-class Timing(_Frozen):
+class Timing(Frozen):
     """Seconds on the wall clock. `search` includes any wait for the engine."""
 
     load: float
@@ -72,18 +47,19 @@ class Timing(_Frozen):
     total: float
 
 
-class Result(_Frozen):
-    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
+class Result(Ranking):
+    model_config = ConfigDict(validate_by_name=True)
+
+    schema_version: Literal[1] = Field(default=1, alias="schema")
     model: str
     backend: Literal["vllm", "torch"]
     device: str
     dtype: str
     widths: list[int]
-    beams: list[Beam]
-    greedy: Output
-    greedy_rank: int | None  # of the beam with greedy's tokens, if there is one
-    greedy_wins: bool  # greedy outranks every beam
+    options: dict[str, Any]  # those that the request set
+    segments: list[Segment]  # empty unless a recording was cut into several
     media: list[MediaInfo]
+    prompt: PromptInfo | None  # None where no search was needed
     warnings: list[str]
     timing: Timing
 

@@ -9,6 +9,7 @@ from gradio import FileData
 from gradio_client.utils import is_file_obj_with_meta
 
 from engine import Decoder, EngineError, Loading, Refusal, Result, Step
+from engine.events import Progress
 from mmbeam_ui.pacing import paced
 
 _PROGRESS_SECONDS = 0.5
@@ -51,7 +52,7 @@ def _options(prompt: object, widths: object, options: object) -> dict[str, Any]:
     return merged
 
 
-def _progress(event: Loading | Step | None) -> dict[str, Any]:
+def _progress(event: Progress | None) -> dict[str, Any]:
     if isinstance(event, Step):
         return {"status": "searching", "segment": event.segment, "tokens": event.index + 1}
-    return {"status": "loading" if event and not event.done else "reading"}
+    return {"status": "loading" if isinstance(event, Loading) and not event.done else "reading"}

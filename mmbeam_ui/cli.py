@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from engine import EngineError, Refusal
-from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
+from engine.limits import Limits
+from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options, show_default
 
 if TYPE_CHECKING:
     from engine import Decoder, Result
@@ -82,13 +83,18 @@ def _parser() -> argparse.ArgumentParser:
             default="auto",
             help="auto is the fast choice for the hardware; float32 is the exact one.",
         )
+        command.add_argument(
+            "--limit",
+            metavar="NAME=N,...",
+            help="The most that one request may hold. Default: "
+            + ",".join(f"{name}={value:g}" for name, value in Limits()),
+        )
+        command.add_argument(
+            "--trust-remote-code",
+            action="store_true",
+            help="Let a model run the Python code that it ships with.",
+        )
     return parser
-
-
-def show_default(name: str) -> str:
-    """An option's default, as a user would type it."""
-    default = Options.model_fields[name].default
-    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
 
 
 def _serve(arguments: argparse.Namespace) -> None:
@@ -127,7 +133,9 @@ def _decoder(arguments: argparse.Namespace) -> Iterator["Decoder"]:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         models = arguments.model or DEFAULT_MODELS
-        with Decoder(models, arguments.backend, arguments.dtype) as decoder:
+        with Decoder(
+            models, arguments.backend, arguments.dtype, arguments.limit, arguments.trust_remote_code
+        ) as decoder:
             yield decoder
     finally:
         signal.signal(signal.SIGTERM, previous)

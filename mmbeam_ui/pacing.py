@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from engine import Loading, Result, Step
+from engine import Result
+from engine.events import Progress
 
-Event = Loading | Step | Result
+Event = Progress | Result
 
 
 async def paced(events: AsyncGenerator[Event], seconds: float) -> AsyncGenerator[Event | None]:

@@ -9,9 +9,9 @@ from typing import Any
 import gradio as gr
 
 from engine import Decoder, EngineError, Options, Refusal, Result
+from engine.options import show_default
 from engine.threads import off_loop
 from mmbeam_ui import views
-from mmbeam_ui.cli import show_default
 from mmbeam_ui.pacing import paced
 
 _HERE = Path(__file__).parent

@@ -58,5 +58,5 @@ def launch(decoder: Decoder, host: str | None, port: int | None, quiet: bool = F
 
 
 def serve(decoder: Decoder, host: str | None, port: int | None) -> None:
-    decoder.check_models()
+    decoder.describe()
     launch(decoder, host, port).block_thread()

@@ -1,7 +1,7 @@
 """A result in plain words, for the terminal and the page."""
 
 from engine import Output, Result
-from engine.result import AudioInfo, ImageInfo, MediaInfo
+from engine.received import AudioInfo, ImageInfo, MediaInfo
 
 
 def what_ran(result: Result) -> str:
@@ -19,7 +19,10 @@ def what_it_received(media: MediaInfo) -> str:
         parts += [f"{len(media.segments)} segments"] if len(media.segments) > 1 else []
     elif isinstance(media, ImageInfo):
         tiles = "1 tile" if media.tiles == 1 else f"{media.tiles} tiles"
-        parts = [f"{media.width}x{media.height}", f"seen as {tiles} of {media.tile_size} px"]
+        parts = [
+            f"{media.width}x{media.height}",
+            f"seen as {tiles} of {'x'.join(map(str, media.tile_size))} px",
+        ]
     else:
         times = ", ".join(f"{time:.1f}" for time in media.frame_times)
         parts = [f"{media.width}x{media.height}", f"{media.seconds:.1f} s", f"frames at {times} s"]

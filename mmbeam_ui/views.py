@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from engine import Draft, Loading, Output, Result, Step
+from engine.events import Progress
 from mmbeam_ui.text import verdict, what_it_received, what_ran
 
 LIVE_BEAMS = 8
@@ -40,7 +41,7 @@ def stopped(shown: str) -> str:
     return '<div class="mm-hint">Stopped.</div>' if shown.startswith(_STATUS) else shown
 
 
-def progress(event: Loading | Step | None, seconds: float) -> str:
+def progress(event: Progress | None, seconds: float) -> str:
     if isinstance(event, Step):
         segment = f"Segment {event.segment + 1}, token" if event.segment else "Token"
         status = f"{segment} {event.index + 1}, {len(event.beams)} live beams"

@@ -15,10 +15,13 @@ from av.video.stream import VideoStream
 from PIL import Image, UnidentifiedImageError
 
 from engine.errors import Refusal
+from engine.limits import Limits
 
 pi_heif.register_heif_opener()
 
 Modality = Literal["audio", "image", "video"]
+
+_DEFAULT_LIMITS = Limits()
 
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_PIXELS = 80_000_000
@@ -33,13 +36,14 @@ class Upload:
     path: Path
     modality: Modality
     has_sound: bool
+    limits: Limits
 
     @property
     def name(self) -> str:
         return _shown(self.path)
 
 
-def identify(file: str | os.PathLike[str]) -> Upload:
+def identify(file: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS) -> Upload:
     """Read only the header."""
     path = Path(file).absolute()
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on an overlong name)
@@ -55,16 +59,16 @@ def identify(file: str | os.PathLike[str]) -> Upload:
 
     try:
         with open_image(path):
-            return Upload(path, "image", has_sound=False)
+            return Upload(path, "image", has_sound=False, limits=limits)
     except _NotAnImageError:
         pass
     with open_container(path) as container:
         has_sound = bool(container.streams.audio)
         if video_stream(container) is not None:
-            return Upload(path, "video", has_sound)
+            return Upload(path, "video", has_sound, limits)
     if not has_sound:
         raise Refusal(f"{_shown(path)} has neither a sound track nor a video track.")
-    return Upload(path, "audio", has_sound)
+    return Upload(path, "audio", has_sound, limits)
 
 
 class _NotAnImageError(Exception):

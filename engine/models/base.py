@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
-from tokenizers import Tokenizer
+from PIL.Image import Image
 from transformers import AutoConfig, AutoProcessor, GenerationConfig
 
-from engine.errors import Refusal
 from engine.media.upload import Upload
 from engine.models.prompt import Prompt
+from engine.models.vocabulary import Vocabulary
 from engine.options import Options
-from engine.result import MediaInfo
+from engine.received import MediaInfo, PromptInfo
 from engine.search.spec import Rules, SearchSpec
 from engine.search.tree import Hypothesis, Tree
 
@@ -26,15 +26,40 @@ class Search(Protocol):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Found:
     beams: list[Hypothesis]
     greedy: Hypothesis
     greedy_wins: bool
+
+    @classmethod
+    def in_tree(cls, tree: Tree) -> "Found":
+        beams, greedy = tree.beams(), tree.greedy()
+        return cls(beams, greedy, greedy.score > beams[0].score)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What was found in one segment of a long recording."""
+
+    index: int
+    start: float
+    end: float
+    found: Found
+
+
+@dataclass(frozen=True)
+class Answer:
+    found: Found
     media: list[MediaInfo]
+    prompt: PromptInfo | None
     warnings: list[str]
+    parts: Sequence[Part] = ()
 
 
-Job = Callable[[Search], Awaitable[Answer]]
+@dataclass(frozen=True)
+class Job:
+    run: Callable[[Search], Awaitable[Answer]]
+    thumbnails: Sequence[Sequence[Image]] = ()  # for each file, of its picture or its frames
 
 
 class Family(ABC):
@@ -62,11 +87,11 @@ class Family(ABC):
             self.rules.stop_tokens,
             self.rules.banned | frozenset(self.generation.begin_suppress_tokens or ()),
         )
-        # A copy that never reads `<image>` and its like as tokens, for users' text.
-        self.plain_tokenizer = Tokenizer.from_str(
-            self.processor.tokenizer.backend_tokenizer.to_str()
+        self.vocabulary = Vocabulary(
+            self.processor.tokenizer,
+            self.config.get_text_config().vocab_size,
+            self.rules.stop_tokens,
         )
-        self.plain_tokenizer.encode_special_tokens = True
 
     @classmethod
     @abstractmethod
@@ -77,34 +102,9 @@ class Family(ABC):
     def prepare(self, uploads: Sequence[Upload], options: Options) -> Job:
         """Read and check everything, so that a refusal comes before any model work. Blocks."""
 
-    def texts(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        stops = self.rules.stop_tokens
-        kept = [[token for token in tokens if token not in stops] for tokens in sequences]
-        return [text.strip() for text in self.plain_tokenizer.decode_batch(kept)]
-
-    def spec(self, options: Options, prompt_length: int, default_tokens: int) -> SearchSpec:
-        room = self.context_length - prompt_length
-        if room < 1:
-            raise Refusal(
-                f"The prompt and media come to {prompt_length:,} tokens, "
-                f"but {self.model_id} holds at most {self.context_length:,}."
-            )
-        if options.max_tokens and options.max_tokens > room:
-            raise Refusal(
-                f"max_tokens is {options.max_tokens:,}, but after the prompt "
-                f"{self.model_id} has room for {room:,}."
-            )
-        max_tokens = options.max_tokens or min(default_tokens, room)
-        return SearchSpec(
-            widths=options.widths[:max_tokens],
-            max_tokens=max_tokens,
-            rules=self.rules,
-            first_rules=self.first_rules,
-            length_penalty=options.length_penalty,
-            early_stopping=options.early_stopping,
+    def prompt_info(self, token_ids: list[int], media_ids: frozenset[int]) -> PromptInfo:
+        return PromptInfo(
+            text=self.vocabulary.spell_out(token_ids, media_ids),
+            tokens=len(token_ids),
+            media_tokens=sum(token in media_ids for token in token_ids),
         )
-
-
-def answer_from(tree: Tree, media: list[MediaInfo], warnings: list[str]) -> Answer:
-    beams, greedy = tree.beams(), tree.greedy()
-    return Answer(beams, greedy, greedy.score > beams[0].score, media, warnings)

@@ -7,17 +7,19 @@ from itertools import islice
 
 import torch
 from num2words import num2words
-from PIL import Image
+from PIL import Image, ImageOps
+from torchvision.transforms.functional import to_pil_image
 from transformers.models.smolvlm import processing_smolvlm as layout
 
 from engine.errors import Refusal
 from engine.media.image import read_image
 from engine.media.upload import Upload
 from engine.media.video import DEFAULT_FRAMES, Clip, read_video
-from engine.models.base import Answer, Family, Job, Search, answer_from
+from engine.models.base import Answer, Family, Found, Job, Search
 from engine.models.prompt import Prompt, Tiles
+from engine.models.spec import search_spec
 from engine.options import Options
-from engine.result import ImageInfo, MediaInfo, VideoInfo
+from engine.received import ImageInfo, MediaInfo, VideoInfo
 
 DEFAULT_MAX_TOKENS = 64
 
@@ -47,18 +49,20 @@ class SmolVLM(Family):
         self._check_count(uploads, options)
         pixels: list[torch.Tensor] = []
         media: list[MediaInfo] = []
-        markup, warnings = "", []
+        markup, warnings, thumbnails = "", [], []
         for upload in uploads:
             if upload.modality == "image":
                 picture = read_image(upload)
                 tiles, text = self._tile(picture.image, split=options.detail == "high")
                 pixels.append(tiles)
+                thumbnails.append([ImageOps.contain(picture.image, (320, 320))])
                 markup += text
                 warnings += picture.warnings
                 media.append(self._image_info(upload, picture.size, len(tiles)))
             else:
                 clip = read_video(upload, options.frames, partial(self._tile, split=False))
                 pixels += [tiles for tiles, _ in clip.frames]
+                thumbnails.append([to_pil_image(t[0] / 2 + 0.5) for t, _ in clip.frames])
                 markup += _video_markup(clip, [text for _, text in clip.frames])
                 warnings += clip.warnings
                 if upload.has_sound:
@@ -71,12 +75,13 @@ class SmolVLM(Family):
                 )
 
         prompt = self._prompt(markup, pixels, question, uploads)
-        spec = self.spec(options, len(prompt.token_ids), DEFAULT_MAX_TOKENS)
+        spec = search_spec(self, options, len(prompt.token_ids), DEFAULT_MAX_TOKENS)
 
         async def run(search: Search) -> Answer:
-            return answer_from(await search(prompt, spec, 0), media, warnings)
+            info = self.prompt_info(prompt.token_ids, frozenset([self.config.image_token_id]))
+            return Answer(Found.in_tree(await search(prompt, spec, 0)), media, info, warnings)
 
-        return run
+        return Job(run, thumbnails)
 
     def _check_count(self, uploads: Sequence[Upload], options: Options) -> None:
         frames = options.frames or DEFAULT_FRAMES[0]
@@ -120,7 +125,7 @@ class SmolVLM(Family):
         tokenizer = self.processor.tokenizer.backend_tokenizer
         token_ids = [
             *tokenizer.encode(head + bracket, add_special_tokens=False).ids,
-            *self.plain_tokenizer.encode(tail + question, add_special_tokens=False).ids,
+            *self.vocabulary.encode(tail + question),
             *tokenizer.encode(after, add_special_tokens=False).ids,
         ]
         image_token = self.config.image_token_id
@@ -131,7 +136,12 @@ class SmolVLM(Family):
     def _image_info(self, upload: Upload, size: tuple[int, int], tiles: int) -> ImageInfo:
         width, height = size
         return ImageInfo(
-            name=upload.name, width=width, height=height, tiles=tiles, tile_size=self.tile_size
+            name=upload.name,
+            width=width,
+            height=height,
+            tiles=tiles,
+            grid=(1, 1),
+            tile_size=(self.tile_size, self.tile_size),
         )
 
     def _video_info(self, upload: Upload, clip: Clip) -> VideoInfo:
@@ -142,7 +152,7 @@ class SmolVLM(Family):
             seconds=round(clip.seconds, 3),
             frames=len(clip.frames),
             frame_times=clip.times,
-            tile_size=self.tile_size,
+            frame_size=(self.tile_size, self.tile_size),
             has_sound=upload.has_sound,
         )
 

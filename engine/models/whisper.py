@@ -12,13 +12,13 @@ from engine.errors import Refusal
 from engine.media.audio import Recording, read_audio
 from engine.media.speech import is_silent, is_steady, split_at_pauses
 from engine.media.upload import Upload
-from engine.models.base import Answer, Family, Job, Search
+from engine.models.base import Answer, Family, Found, Job, Part, Search
 from engine.models.prompt import Prompt, Spectrogram
+from engine.models.spec import search_spec
 from engine.options import Options
-from engine.result import AudioInfo, Segment
+from engine.received import AudioInfo, Span
 from engine.search.join import best_sequences, join
 from engine.search.spec import Rules, SearchSpec
-from engine.search.tree import Hypothesis
 from engine.threads import off_loop
 
 # Whisper invents words for noise. A transcript is suspect when the model both doubts it (mean
@@ -46,6 +46,8 @@ class Whisper(Family):
         tokens = getattr(self.generation, "lang_to_id", {})  # English-only models have none
         self.languages: dict[str, int] = {name.strip("<|>"): id_ for name, id_ in tokens.items()}
         self.no_speech_token: int = self.generation.no_timestamps_token_id - 1
+        # Timestamp tokens follow the special ones, but are not marked as special.
+        self.vocabulary.silent = frozenset(range(min(self.rules.stop_tokens), self.vocabulary.size))
 
     @classmethod
     def objection(cls, uploads: Sequence[Upload]) -> str | None:
@@ -56,19 +58,14 @@ class Whisper(Family):
     def prepare(self, uploads: Sequence[Upload], options: Options) -> Job:
         (upload,) = uploads
         language = self._language_code(options.language)
-        spec = self.spec(options, len(self.prompt_tokens("en")), self.context_length)
+        spec = search_spec(self, options, len(self.prompt_tokens("en")), self.context_length)
         recording = read_audio(upload, self.extractor.sampling_rate)
         warnings = list(recording.warnings)
         if upload.modality == "video":
             warnings.append(f"{upload.name} is a video; the model heard it and did not see it.")
         if options.prompt.strip():
             warnings.append("Whisper takes no prompt, so the prompt had no effect.")
-        return _Transcription(self, upload.name, recording, spec, language, warnings).run
-
-    def texts(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        # Timestamp tokens follow the special ones, but are not marked as special.
-        words = min(self.rules.stop_tokens)
-        return super().texts([[token for token in s if token < words] for s in sequences])
+        return Job(_Transcription(self, upload.name, recording, spec, language, warnings).run)
 
     def prompt_tokens(self, language: str) -> list[int]:
         generation = self.generation
@@ -112,11 +109,6 @@ class _Impression(NamedTuple):
     speech: bool
 
 
-class _Heard(NamedTuple):
-    beams: list[Hypothesis]
-    greedy: Hypothesis
-
-
 @dataclass
 class _Transcription:
     """One recording's searches: one for each segment, then the best ways through them."""
@@ -133,7 +125,7 @@ class _Transcription:
         self.stretches = split_at_pauses(samples, rate, self.whisper.extractor.n_samples)
         self.audible = [i for i, s in enumerate(self.stretches) if not is_silent(samples[s], rate)]
         self.impressions: dict[int, _Impression] = {}
-        self.heard: dict[int, _Heard] = {}
+        self.heard: dict[int, Found] = {}
         self.suspect: set[int] = set()
 
     async def run(self, search: Search) -> Answer:
@@ -168,7 +160,8 @@ class _Transcription:
         assert self.language is not None
         prompt = Prompt(self.whisper.prompt_tokens(self.language), audio)
         tree = await search(prompt, self.spec, index)
-        beams, greedy = tree.beams(), tree.greedy()
+        found = Found.in_tree(tree)
+        greedy = found.greedy
         if greedy.logprob / len(greedy.token_ids) < DOUBTFUL_LOGPROB:
             impression = self.impressions.get(index) or await self.whisper.listen(search, audio)
             if not impression.speech:
@@ -176,7 +169,7 @@ class _Transcription:
                 if is_steady(self.recording.samples[stretch], rate):
                     return
                 self.suspect.add(index)
-        self.heard[index] = _Heard(beams, greedy)
+        self.heard[index] = found
 
     async def _spectrogram(self, index: int) -> Spectrogram:
         stretch = self.stretches[index]
@@ -185,7 +178,7 @@ class _Transcription:
     def _answer(self) -> Answer:
         rate, spec = self.recording.rate, self.spec
         segments = [
-            Segment(start=s.start / rate, end=s.stop / rate, speech=index in self.heard)
+            Span(start=s.start / rate, end=s.stop / rate, speech=index in self.heard)
             for index, s in enumerate(self.stretches)
         ]
         heard = [self.heard[index] for index in sorted(self.heard)]
@@ -213,8 +206,16 @@ class _Transcription:
             language=self.language if heard else None,
             segments=segments,
         )
-        return Answer(beams, greedy, greedy_wins, [info], warnings)
+        prompt = None
+        if self.audible and self.language:
+            tokens = self.whisper.prompt_tokens(self.language)
+            prompt = self.whisper.prompt_info(tokens, frozenset())
+        parts = [
+            Part(i, segments[i].start, segments[i].end, self.heard[i]) for i in sorted(self.heard)
+        ]
+        found = Found(beams, greedy, greedy_wins)
+        return Answer(found, [info], prompt, warnings, parts if len(segments) > 1 else ())
 
 
-def _spans(segments: Sequence[Segment]) -> str:
+def _spans(segments: Sequence[Span]) -> str:
     return ", ".join(f"{segment.start:.0f}-{segment.end:.0f} s" for segment in segments)

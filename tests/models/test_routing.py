@@ -82,7 +82,7 @@ def test_the_upload_picks_the_model(talkie):
 def test_a_model_of_another_family_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(Refusal, match="is a bert model"):
-        Decoder(str(tmp_path), "torch").check_models()
+        Decoder(str(tmp_path), "torch").describe()
 
 
 @pytest.fixture(scope="module")

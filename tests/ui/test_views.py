@@ -1,7 +1,8 @@
 from html.parser import HTMLParser
 
 from engine import Beam, Loading, Output, Result
-from engine.result import ImageInfo, Timing
+from engine.received import ImageInfo
+from engine.result import Timing
 from mmbeam_ui import views
 from mmbeam_ui.text import result_text
 
