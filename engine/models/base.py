@@ -68,6 +68,7 @@ class Family(ABC):
     takes: ClassVar[str]  # in words, for messages
     sees: ClassVar[bool]
 
+    leading_space = True  # an answer's first word is tokenised with a space before it
     context_length: int
     limits: dict[str, int]  # the most items of each modality in one prompt; a missing key is 0
 
