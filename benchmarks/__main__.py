@@ -30,6 +30,7 @@ def main() -> None:
         type=Path,
         help="for speech: JSON lines with media, reference and seconds, of LibriSpeech clips",
     )
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help="for serving")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
 
@@ -39,7 +40,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, repeats = Path(folder), arguments.repeats
         suites: dict[str, Callable[[], list[Table]]] = {
-            "serving": lambda: serving.run(scratch, arguments.shapes, repeats),
+            "serving": lambda: serving.run(scratch, arguments.shapes, repeats, arguments.peers),
             "speech": lambda: speech.run(scratch, arguments.clips),
             "vision": lambda: vision.run(repeats),
             "interfaces": lambda: interfaces.run(scratch, repeats),

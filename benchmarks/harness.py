@@ -4,9 +4,11 @@ import multiprocessing
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import psutil
@@ -37,6 +39,31 @@ def isolated(function: Callable[[*Args], T], *args: *Args) -> T:
     """Run in a fresh process, so that no contender inherits another's threads or memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         return executor.submit(function, *args).result()
+
+
+Turn = Callable[[], AbstractContextManager[object]]
+
+
+def side_by_side(jobs: Sequence[Callable[[Turn], T]]) -> list[T]:
+    """Each in a fresh process. All start up together; then each does its `with turn()` alone."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as executor:
+        ready = manager.Barrier(len(jobs))
+        turn = partial(_turn, ready, manager.Lock())
+        futures = [executor.submit(job, turn) for job in jobs]
+        for future in as_completed(futures):
+            if future.exception():
+                ready.abort()
+                future.result()
+        return [future.result() for future in futures]
+
+
+@contextmanager
+def _turn(ready: threading.Barrier, lock: AbstractContextManager[object]) -> Iterator[None]:
+    with suppress(threading.BrokenBarrierError):  # another has failed; these times still print
+        ready.wait()
+    with lock:
+        yield
 
 
 def timed(run: Callable[[], int], repeats: int, reset: Callable[[], object] = list) -> Timed:

@@ -56,11 +56,11 @@ class Transformers:
         return [row[: row.index(stop) + 1] if stop in row else row for row in rows]
 
 
-def check_beams(model_id: str, backend_name: Any) -> None:
+def check_beams(model_id: str, backend_name: Any, **vllm_options: Any) -> None:
     """Stop the benchmark unless our beams, in float32, are transformers' in the same order."""
     family = family_of(model_id)(model_id)
     prompt = prompt_for(family, [IMAGE if family.sees else SPEECH], language="en")
-    backend = start_backend(backend_name, family, "float32", 0.5)
+    backend = start_backend(backend_name, family, "float32", 0.5, vllm_options)
     try:
         spec = SearchSpec((4,), 24, family.rules, family.first_rules)
         (tree,) = run_searches(backend, [(prompt, spec)])

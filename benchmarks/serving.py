@@ -4,7 +4,11 @@ Media preprocessing is not timed. The prefix and encoder caches are emptied befo
 """
 
 import os
+import sys
+import tempfile
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -12,10 +16,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from benchmarks import inputs
-from benchmarks.harness import Table, Timed, isolated, ratio, require_same_tokens, seconds, timed
+from benchmarks.harness import (
+    Table,
+    Timed,
+    Turn,
+    ratio,
+    require_same_tokens,
+    seconds,
+    side_by_side,
+    timed,
+)
 from benchmarks.peers import Transformers, check_beams, convert_for_faster_whisper
 from benchmarks.shapes import WHISPER, make_checkpoint
 from engine.backends.select import has_gpu
@@ -28,6 +42,8 @@ from engine.models.prompt import Prompt
 GPU_SHAPES = ("vlm-8b", "vlm-256m", "whisper-large")
 CPU_SHAPES = ("vlm-toy", "whisper-toy")
 
+_CACHE_GIB = {"vlm-8b": 7, "whisper-large": 5, "vlm-256m": 2}
+_LONG_SECONDS = 2
 _QUESTION = "Describe it."
 _VIDEO_FRAMES = 92  # about 8,000 tokens
 
@@ -66,11 +82,17 @@ def _works(shape: str) -> list[Work]:
     ]
 
 
+Times = dict[tuple[str, str], Timed]  # by contender and work
+Job = Callable[[Turn], Times]
+
+
 class _Case:
     """One shape's inputs. Each contender builds its own, in its own process."""
 
     def __init__(self, model: str, repeats: int) -> None:
         self.model, self.repeats, self._folder = model, repeats, Path(model)
+        self.times: Times = {}
+        self.inputs = Path(tempfile.mkdtemp(dir=self._folder.parent))
         self.works = _works(self._folder.name)
         self.family: Family = family_of(model)(model)
         sixteen_bits = "bfloat16" if self.family.sees else "float16"
@@ -80,43 +102,50 @@ class _Case:
         if not self.family.sees:
             return [inputs.SPEECH]
         if work.is_video:
-            return [inputs.video(self._folder / "video.mp4", (320, 180), 10)]
+            return [inputs.video(self.inputs / "video.mp4", (320, 180), 10)]
         seeds = range(len(work.schedules))
-        return [inputs.photo(self._folder / f"{seed}.jpg", (1024, 1024), seed) for seed in seeds]
+        return [inputs.photo(self.inputs / f"{seed}.jpg", (1024, 1024), seed) for seed in seeds]
 
     def prompts(self, work: Work) -> list[Prompt]:
         options = {"detail": "high", "frames": _VIDEO_FRAMES, "language": "en", "prompt": _QUESTION}
         return [inputs.prompt_for(self.family, [file], **options) for file in self.files(work)]
 
-    def time(self, run: Callable[[], int], reset: Callable[[], object] = list) -> Timed:
-        warm_up = timed(run, 1, reset)
-        return timed(run, self.repeats if warm_up.seconds < 5 else 1, reset)
+    def time(
+        self, contender: str, work: Work, run: Callable[[], int], reset: Callable[[], object] = list
+    ) -> None:
+        """A run of seconds is timed once, if the contender has warmed up on an earlier work."""
+        result = timed(run, 1, reset)
+        if result.seconds < _LONG_SECONDS or work == self.works[0]:
+            result = timed(run, self.repeats if result.seconds < _LONG_SECONDS else 1, reset)
+        self.times[contender, work.name] = result
+        print(f"{self._folder.name}, {work.name}, {contender}: {result}", file=sys.stderr)
+
+    def cache_settings(self) -> dict[str, float]:
+        """Fixed, so that several engines can start on one card at once."""
+        size = _CACHE_GIB.get(self._folder.name, 1) * 2**30
+        return {"kv_cache_memory_bytes": size, "gpu_memory_utilization": 0.02} if has_gpu() else {}
 
 
-Times = dict[tuple[str, str], Timed]  # by contender and work
-
-
-def _ours(model: str, repeats: int) -> Times:
+def _ours(model: str, repeats: int, turn: Turn) -> Times:
     from engine.backends.vllm.backend import VllmBackend
 
-    case, times = _Case(model, repeats), {}
-    backend = VllmBackend(case.family, case.dtype, 1, load_format="dummy")
+    case = _Case(model, repeats)
+    backend = VllmBackend(case.family, case.dtype, 1, load_format="dummy", **case.cache_settings())
+    prompts = {work: case.prompts(work) for work in case.works}
 
     def reset() -> None:
         backend.call(backend.engine.reset_prefix_cache())
         backend.call(backend.engine.reset_encoder_cache())
 
-    for work in case.works:
-        specs = [inputs.never_stopping(case.family, each, work.tokens) for each in work.schedules]
-        searches = list(zip(case.prompts(work), specs, strict=True))
-        times["ours", work.name] = case.time(
-            partial(inputs.tokens_generated, backend, searches), reset
-        )
-    backend.close()
-    return times
+    with turn(), closing(backend):
+        for work in case.works:
+            specs = [inputs.never_stopping(case.family, s, work.tokens) for s in work.schedules]
+            searches = list(zip(prompts[work], specs, strict=True))
+            case.time("ours", work, partial(inputs.tokens_generated, backend, searches), reset)
+    return case.times
 
 
-def _plain_vllm(model: str, repeats: int) -> Times:
+def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
     from engine.backends.vllm.config import platform_settings
     from engine.backends.vllm.inputs import engine_input
 
@@ -124,7 +153,7 @@ def _plain_vllm(model: str, repeats: int) -> Times:
     from vllm import LLM, RequestOutput, SamplingParams
     from vllm.sampling_params import BeamSearchParams
 
-    case, times = _Case(model, repeats), {}
+    case = _Case(model, repeats)
     family = case.family
     llm = LLM(
         model,
@@ -132,7 +161,7 @@ def _plain_vllm(model: str, repeats: int) -> Times:
         max_model_len=family.context_length,
         limit_mm_per_prompt=family.limits,
         max_logprobs=128,
-        **platform_settings(case.dtype, 1),
+        **platform_settings(case.dtype, 1) | case.cache_settings(),
     )
     length, dtype = getattr(family.config, "max_source_positions", 0), llm.model_config.dtype
 
@@ -158,17 +187,18 @@ def _plain_vllm(model: str, repeats: int) -> Times:
             outputs += llm.beam_search(batch, BeamSearchParams(width, work.tokens, ignore_eos=True))
         return sum(len(output.sequences[0].logprobs) for output in outputs)
 
-    for work in case.works:
-        prompts = case.prompts(work)
-        times["greedy", work.name] = case.time(partial(generate, work, prompts, False), reset)
-        times["sampling", work.name] = case.time(partial(generate, work, prompts, True), reset)
-        if work.with_peers:
-            # Raw media, so that its processor cache is used: vLLM's best case.
-            raw = [_raw_prompt(*pair) for pair in zip(case.files(work), prompts, strict=True)]
-            llm.beam_search(raw, BeamSearchParams(1, 2))
-            times["vLLM", work.name] = case.time(partial(beam_search, work, raw), reset)
-    llm.llm_engine.engine_core.shutdown()
-    return times
+    prompts = {work: case.prompts(work) for work in case.works}
+    with turn():
+        for work in case.works:
+            case.time("greedy", work, partial(generate, work, prompts[work], False), reset)
+            case.time("sampling", work, partial(generate, work, prompts[work], True), reset)
+            if peers and work.with_peers:
+                # Raw media, so that its processor cache is used: vLLM's best case.
+                raw = list(map(_raw_prompt, case.files(work), prompts[work]))
+                llm.beam_search(raw, BeamSearchParams(1, 2))
+                case.time("vLLM", work, partial(beam_search, work, raw), reset)
+        llm.llm_engine.engine_core.shutdown()
+    return case.times
 
 
 def _raw_prompt(file: Path, prompt: Prompt) -> dict[str, Any]:
@@ -181,7 +211,7 @@ def _raw_prompt(file: Path, prompt: Prompt) -> dict[str, Any]:
     return {"prompt": text, "multi_modal_data": data, "multi_modal_uuids": ids}
 
 
-def _transformers(model: str, repeats: int) -> Times:
+def _transformers(model: str, repeats: int, turn: Turn) -> Times:
     case = _Case(model, repeats)
     peer = Transformers(model, case.dtype, random_weights=True)
 
@@ -193,15 +223,17 @@ def _transformers(model: str, repeats: int) -> Times:
             tokens += sum(map(len, beams[::width]))
         return tokens
 
-    times = {}
-    for work in (work for work in case.works if work.with_peers):
-        if not has_gpu() and max(work.widths) > 16:
-            continue  # it encodes the image once for each beam, which a CPU has no memory for
-        times["transformers", work.name] = case.time(partial(generate, work, case.prompts(work)))
-    return times
+    # It encodes the image once for each beam, which a CPU has no memory for.
+    works = [w for w in case.works if w.with_peers and (has_gpu() or max(w.widths) <= 16)]
+    prompts = {work: case.prompts(work) for work in works}
+    with turn():
+        for work in works:
+            case.time("transformers", work, partial(generate, work, prompts[work]))
+        torch.cuda.empty_cache()
+    return case.times
 
 
-def _faster_whisper(model: str, repeats: int) -> Times:
+def _faster_whisper(model: str, repeats: int, turn: Turn) -> Times:
     """Its engine, called as faster-whisper calls it, but with the stop token suppressed."""
     import ctranslate2
 
@@ -222,10 +254,10 @@ def _faster_whisper(model: str, repeats: int) -> Times:
         )
         return len(output.sequences_ids[0])
 
-    return {
-        ("faster-whisper", work.name): case.time(partial(generate, work, case.prompts(work)[0]))
-        for work in case.works
-    }
+    with turn():
+        for work in case.works:
+            case.time("faster-whisper", work, partial(generate, work, case.prompts(work)[0]))
+    return case.times
 
 
 def _table(shape: str, times: Times) -> Table:
@@ -244,18 +276,30 @@ def _table(shape: str, times: Times) -> Table:
     return Table(f"vLLM backend: {shape}, {_tokens()} tokens", [*header, *peers], rows)
 
 
-def run(scratch: Path, shapes: list[str] | None, repeats: int) -> list[Table]:
+def _check(scratch: Path, toy: str, turn: Turn) -> Times:
+    model = make_checkpoint(toy, scratch / "check", weights=True)
+    check_beams(model, "vllm", **_Case(model, 1).cache_settings())
+    with turn():
+        return {}
+
+
+def run(scratch: Path, shapes: list[str] | None, repeats: int, peers: bool) -> list[Table]:
     shapes = shapes or list(GPU_SHAPES if has_gpu() else CPU_SHAPES)
-    for toy in {"whisper-toy" if shape in WHISPER else "vlm-toy" for shape in shapes}:
-        isolated(check_beams, isolated(make_checkpoint, toy, scratch / "check", True), "vllm")
-    tables = []
-    for shape in shapes:
-        model = make_checkpoint(shape, scratch, weights=False)
-        times: Times = {}
-        contenders = [_ours, _plain_vllm, _transformers]
+    models = {shape: make_checkpoint(shape, scratch, weights=False) for shape in shapes}
+    toys = {"whisper-toy" if shape in WHISPER else "vlm-toy" for shape in shapes}
+    engines: list[tuple[str, Job]] = [("", partial(_check, scratch, toy)) for toy in toys]
+    libraries: list[tuple[str, Job]] = []
+    for shape, model in models.items():
+        engines.append((shape, partial(_ours, model, repeats)))
+        engines.append((shape, partial(_plain_vllm, model, repeats, peers)))
+        libraries.append((shape, partial(_transformers, model, repeats)))
         if shape in WHISPER and find_spec("faster_whisper"):
-            contenders.append(_faster_whisper)
-        for contender in contenders:
-            times |= isolated(contender, model, repeats)
-        tables.append(_table(shape, times))
-    return tables
+            libraries.append((shape, partial(_faster_whisper, model, repeats)))
+    rounds = [engines, libraries] if peers else [engines]
+    if not has_gpu():
+        rounds = [[job] for jobs in rounds for job in jobs]
+    times: dict[str, Times] = defaultdict(dict)
+    for jobs in rounds:
+        for (shape, _), found in zip(jobs, side_by_side([job for _, job in jobs]), strict=True):
+            times[shape] |= found
+    return [_table(shape, times[shape]) for shape in shapes]

@@ -48,6 +48,7 @@ class Decoder:
         dtype: DtypeName = "auto",
         limits: str | Mapping[str, float] | Limits | None = None,
         trust_remote_code: bool = False,
+        vllm_options: Mapping[str, Any] | None = None,
     ) -> None:
         for name, value, kind in (("backend", backend, BackendName), ("dtype", dtype, DtypeName)):
             if value not in get_args(kind):
@@ -57,6 +58,7 @@ class Decoder:
             raise Refusal("There must be at least one model to serve.")
         self.limits = Limits.parse(limits)
         self._backend, self._dtype, self._trust_remote_code = backend, dtype, trust_remote_code
+        self._vllm_options = vllm_options or {}
         self._pool: ModelPool | None = None
         self._lock = threading.Lock()
 
@@ -134,7 +136,9 @@ class Decoder:
         with self._lock:
             from engine.pool import ModelPool
 
-            self._pool = self._pool or ModelPool(self.models, self._backend, self._dtype)
+            self._pool = self._pool or ModelPool(
+                self.models, self._backend, self._dtype, self._vllm_options
+            )
             return self._pool
 
 

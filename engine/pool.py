@@ -1,7 +1,8 @@
 """The served models: which one takes an upload, and loading each on its first use."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from engine.backends.base import Backend
 from engine.backends.select import choose_backend, start_backend
@@ -16,10 +17,16 @@ from engine.received import ModelInfo
 class ModelPool:
     """Every method may block, so call them off the event loop."""
 
-    def __init__(self, model_ids: Sequence[str], backend: BackendName, dtype: DtypeName) -> None:
+    def __init__(
+        self,
+        model_ids: Sequence[str],
+        backend: BackendName,
+        dtype: DtypeName,
+        vllm_options: Mapping[str, Any],
+    ) -> None:
         self.model_ids = model_ids
         self.backend_name, self.warnings = choose_backend(backend)
-        self._dtype = dtype
+        self._dtype, self._vllm_options = dtype, vllm_options
         self._families: dict[str, Family] = {}
         self._backends: dict[str, Backend] = {}
         # One load at a time: vLLM sizes its cache from the memory that it sees change.
@@ -72,7 +79,9 @@ class ModelPool:
                 dead.close()
             share = 1 / len(self.model_ids)
             try:
-                backend = start_backend(self.backend_name, family, self._dtype, share)
+                backend = start_backend(
+                    self.backend_name, family, self._dtype, share, self._vllm_options
+                )
             except Exception as error:
                 raise EngineError(
                     f"The {self.backend_name} backend could not start {family.model_id}: "

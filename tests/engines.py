@@ -13,6 +13,9 @@ needs_vllm = pytest.mark.skipif(sys.platform != "linux", reason="vLLM runs on Li
 
 ENGINES = ["torch", pytest.param("vllm", marks=needs_vllm)]
 
+# With a fixed cache, tests can share a GPU: `pytest -m gpu -n 8`.
+SMALL_ENGINE = {"kv_cache_memory_bytes": 2**29, "gpu_memory_utilization": 0.02}
+
 
 @contextmanager
 def async_scheduling(v2_runner):

@@ -2,9 +2,10 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -47,13 +48,17 @@ def has_gpu() -> bool:
 
 
 def start_backend(
-    name: Literal["vllm", "torch"], family: Family, dtype: DtypeName, memory_share: float
+    name: Literal["vllm", "torch"],
+    family: Family,
+    dtype: DtypeName,
+    memory_share: float,
+    vllm_options: Mapping[str, Any],
 ) -> Backend:
     """Load the weights. `memory_share` is this model's part of the device. Blocks."""
     if name == "vllm":
         from engine.backends.vllm.backend import VllmBackend
 
-        return VllmBackend(family, dtype, memory_share)
+        return VllmBackend(family, dtype, memory_share, **vllm_options)
 
     from engine.backends.torch.backend import TorchBackend
 

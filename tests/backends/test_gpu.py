@@ -20,7 +20,7 @@ from tests.checks import (
     held,
     wait_until,
 )
-from tests.engines import ENGINES
+from tests.engines import ENGINES, SMALL_ENGINE
 from tests.oracles import IMAGE, SPEECH, Hearing, Seeing
 
 HAS_GPU = torch.cuda.is_available()
@@ -43,7 +43,7 @@ def case(shape, backend, tmp_path, monkeypatch):
 
     @contextmanager
     def start(dtype):
-        with Decoder(model, backend, dtype) as decoder:
+        with Decoder(model, backend, dtype, vllm_options=SMALL_ENGINE) as decoder:
             if shape == "whisper-toy":
                 yield decoder, SPEECH, {"language": "en"}, Hearing(SPEECH, model_id=model)
             else:
