@@ -36,16 +36,18 @@ def add_page(decoder: Decoder) -> None:
                 label="A recording, or images and videos",
                 file_count="multiple",
                 height=150,
-                elem_id="files",
+                elem_id="media",
             )
             preview = gr.HTML(padding=False)
             controls = {
                 "prompt": gr.Textbox(**_about("prompt", "Prompt"), max_lines=8),
-                "widths": gr.Textbox(show_default("widths"), **_about("widths", "Beam widths")),
+                "widths": gr.Textbox(
+                    show_default("widths"), **_about("widths", "Beam widths"), elem_id="widths"
+                ),
             }
             with gr.Row():
-                start = gr.Button("Decode", variant="primary", min_width=100)
-                stop = gr.Button("Stop", min_width=100)
+                start = gr.Button("Decode", variant="primary", min_width=100, elem_id="run")
+                stop = gr.Button("Stop", min_width=100, elem_id="stop")
             gr.Examples(
                 [[[str(ASSETS / name)]] for name in EXAMPLES.values()],
                 [files],

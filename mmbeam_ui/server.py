@@ -7,7 +7,6 @@ from gradio_client.utils import is_file_obj, is_http_url_like, traverse
 
 from engine import Decoder, Refusal
 from engine.errors import first_line
-from engine.media.upload import MAX_FILE_BYTES
 from mmbeam_ui.api import add_api
 from mmbeam_ui.page import ASSETS, STYLE, add_page
 
@@ -42,7 +41,7 @@ def launch(decoder: Decoder, host: str | None, port: int | None, quiet: bool = F
         app.launch(
             server_name=host,
             server_port=port,
-            max_file_size=MAX_FILE_BYTES,
+            max_file_size=int(decoder.limits.megabytes * 10**6),
             allowed_paths=[str(ASSETS)],
             css_paths=STYLE,
             theme=theme.set(body_text_color_subdued="*neutral_500"),

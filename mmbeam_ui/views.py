@@ -80,8 +80,9 @@ def result(outcome: Result) -> str:
 
 def _columns(greedy: str, title: str, beams: Iterable[str]) -> str:
     return (
-        f'<div class="mm-columns"><section class="mm-greedy"><h3>Greedy</h3>{greedy}</section>'
-        f'<section class="mm-beams"><h3>{title}</h3>'
+        '<div class="mm-columns">'
+        f'<section id="greedy" class="mm-greedy"><h3>Greedy</h3>{greedy}</section>'
+        f'<section id="beams" class="mm-beams"><h3>{title}</h3>'
         f'<div class="mm-list" tabindex="0">{"".join(beams)}</div></section></div>'
     )
 

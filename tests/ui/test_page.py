@@ -26,8 +26,8 @@ def page(browser, url):
 
 
 def upload(page, path):
-    page.locator("#files input[type=file]").set_input_files(path)
-    expect(page.locator("#files .file-preview")).to_be_visible()
+    page.locator("#media input[type=file]").set_input_files(path)
+    expect(page.locator("#media .file-preview")).to_be_visible()
 
 
 def submit(page, **fields):
