@@ -1,14 +1,19 @@
 """Turns a job's answer into the result that users see."""
 
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+from engine.consensus import consensus, joined_consensus
+from engine.odds import Odds, choice_set
 from engine.options import Options
 from engine.result import Beam, Output, Result, Segment, Timing
 
 if TYPE_CHECKING:
     from engine.backends.base import Backend
     from engine.models.base import Answer, Family, Found
-    from engine.models.vocabulary import Vocabulary
+    from engine.search.tree import Hypothesis
 
 
 def report(
@@ -22,8 +27,9 @@ def report(
     warnings = [*engine_warnings, *answer.warnings]
     if answer.found.beams[0].finish_reason == "length":
         warnings.append("The best beam was cut off at max_tokens.")
+    ranker = _Ranker(family, options)
     segments = [
-        Segment(index=p.index, start=p.start, end=p.end, **_ranking(p.found, family.vocabulary))
+        Segment(index=p.index, start=p.start, end=p.end, **ranker.ranking(p.found))
         for p in answer.parts
     ]
     return Result(
@@ -33,7 +39,7 @@ def report(
         dtype=backend.dtype,
         widths=list(options.widths),
         options=options.model_dump(mode="json", exclude_defaults=True),
-        **_ranking(answer.found, family.vocabulary),
+        **ranker.ranking(answer.found, segments),
         segments=segments,
         media=answer.media,
         prompt=answer.prompt,
@@ -42,18 +48,55 @@ def report(
     )
 
 
-def _ranking(found: "Found", vocabulary: "Vocabulary") -> dict[str, Any]:
-    paths = [found.greedy, *found.beams]
-    texts = vocabulary.texts([path.token_ids for path in paths])
-    greedy, *outputs = (
-        {"text": text, "token_texts": vocabulary.pieces(path.token_ids), **vars(path)}
-        for text, path in zip(texts, paths, strict=True)
-    )
-    beams = [Beam(rank=rank, **output) for rank, output in enumerate(outputs, start=1)]
-    rank = next((beam.rank for beam in beams if beam.token_ids == greedy["token_ids"]), None)
-    return {
-        "beams": beams,
-        "greedy": Output(**greedy),
-        "greedy_rank": rank,
-        "greedy_wins": found.greedy_wins and rank is None,
-    }
+class _Ranker:
+    """Spells out and weighs what a request's searches found."""
+
+    def __init__(self, family: "Family", options: Options) -> None:
+        self._stop_tokens, self._choices = family.rules.stop_tokens, options.choices
+        self._pieces = cache(family.vocabulary.pieces)
+
+    def ranking(self, found: "Found", segments: Sequence[Segment] = ()) -> dict[str, Any]:
+        """The fields of a `Ranking`. A long recording's draws on those of its `segments`."""
+        greedy, *outputs = map(self._output, [found.greedy, *found.beams])
+        odds = Odds((output["text"], output["logprob"]) for output in outputs)
+        beams = [
+            Beam(rank=rank, share=odds.share(output["text"]), **output)
+            for rank, output in enumerate(outputs, start=1)
+        ]
+        rank = next((beam.rank for beam in beams if beam.token_ids == greedy["token_ids"]), None)
+        if segments:
+            agreed, left_at = joined_consensus(segments, beams), _first_departure(segments)
+            choices = segments[0].choices if len(segments) == 1 else None
+        else:
+            agreed, left_at = consensus(beams), found.greedy_left_at
+            choices = choice_set(beams, self._choices) if self._choices else None
+        return {
+            "beams": beams,
+            "greedy": Output(**greedy),
+            "greedy_rank": rank,
+            "greedy_wins": found.greedy_wins and rank is None,
+            "greedy_left_at": left_at,
+            "consensus": agreed,
+            "coverage": odds.total,
+            "margin": odds.lead(beams[0].text),
+            "choices": choices,
+        }
+
+    def _output(self, path: "Hypothesis") -> dict[str, Any]:
+        # Spelt from one stop token to the next, so a recording's beams reuse its segments' work.
+        tokens = path.token_ids
+        ends = [at for at, token in enumerate(tokens, start=1) if token in self._stop_tokens]
+        pieces: list[str] = []
+        for start, end in pairwise([0, *ends, len(tokens)]):
+            pieces += self._pieces(tuple(tokens[start:end]))
+        return {"text": "".join(pieces).strip(), "token_texts": pieces, **vars(path)}
+
+
+def _first_departure(segments: Sequence[Segment]) -> int | None:
+    """Counted in the tokens of the whole recording's greedy output."""
+    before = 0
+    for segment in segments:
+        if segment.greedy_left_at is not None:
+            return before + segment.greedy_left_at
+        before += len(segment.greedy.token_ids)
+    return None

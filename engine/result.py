@@ -21,6 +21,44 @@ class Output(Frozen):
 
 class Beam(Output):
     rank: int
+    share: float  # of the probability that the beams cover, for all the beams with this text
+
+
+class Alternative(Frozen):
+    text: str  # empty where the word is absent
+    share: float
+
+
+class Word(Frozen):
+    """Its agreement and its alternatives' shares add up to 1."""
+
+    text: str  # without the punctuation and spaces around it
+    start: int  # its first character's index in the consensus text
+    agreement: float
+    alternatives: list[Alternative]  # likeliest first
+
+
+class Consensus(Frozen):
+    """The answer with the fewest expected word errors."""
+
+    text: str
+    rank: int | None  # None if a long recording's is not among its beams
+    risk: float  # that expected number
+    words: list[Word]
+
+
+class Choice(Frozen):
+    text: str
+    logprob: float
+    probability: float
+    share: float  # of the set's total
+
+
+class ChoiceSet(Frozen):
+    found: list[Choice]  # likeliest first
+    total: float  # their probabilities' sum
+    exact: bool  # every choice was scored
+    not_reached: int
 
 
 class Ranking(Frozen):
@@ -28,6 +66,11 @@ class Ranking(Frozen):
     greedy: Output
     greedy_rank: int | None  # of the beam with greedy's tokens, if there is one
     greedy_wins: bool  # greedy outranks every beam
+    greedy_left_at: int | None  # the step, from 1, at which greedy's path fell out of the beam
+    consensus: Consensus
+    coverage: float  # the beams' probabilities' sum
+    margin: float | None  # nats by which beam 1's text is likelier than any other; can be negative
+    choices: ChoiceSet | None  # None unless the request gave some
 
 
 class Segment(Ranking):
@@ -47,7 +90,9 @@ class Timing(Frozen):
     total: float
 
 
-class Result(Ranking):
+class _Heading(Frozen):
+    """The fields that open a result. Pydantic puts a later base's fields first."""
+
     model_config = ConfigDict(validate_by_name=True)
 
     schema_version: Literal[1] = Field(default=1, alias="schema")
@@ -56,6 +101,9 @@ class Result(Ranking):
     device: str
     dtype: str
     widths: list[int]
+
+
+class Result(Ranking, _Heading):
     options: dict[str, Any]  # those that the request set
     segments: list[Segment]  # empty unless a recording was cut into several
     media: list[MediaInfo]

@@ -2,6 +2,7 @@
 
 from engine import Output, Result
 from engine.received import AudioInfo, ImageInfo, MediaInfo
+from engine.result import Ranking
 
 
 def what_ran(result: Result) -> str:
@@ -29,14 +30,24 @@ def what_it_received(media: MediaInfo) -> str:
     return f"{media.name}: {', '.join(parts)}"
 
 
-def verdict(result: Result) -> str:
-    if result.greedy_wins:
-        return "Greedy beats every beam."
-    if result.greedy_rank is None:
-        return "Greedy is not among the beams."
-    if result.greedy_rank == 1:
+def verdict(ranking: Ranking) -> str:
+    """How greedy fared against the beams, in one sentence."""
+    if ranking.greedy_rank == 1:
         return "Greedy is also the best beam."
-    return f"Greedy is beam {result.greedy_rank}."
+    left_at = ranking.greedy_left_at
+    left = "" if left_at is None else f"left the beam at step {left_at:,}"
+    if ranking.greedy_wins:
+        return f"Greedy {left}, yet beats every beam." if left else "Greedy beats every beam."
+    place = f"is beam {ranking.greedy_rank}" if ranking.greedy_rank else left
+    gap = ranking.beams[0].logprob - ranking.greedy.logprob
+    nats = f"{abs(gap):.1f} nats" if abs(gap) >= 0.1 else f"{abs(gap):.2g} nats"
+    if ranking.greedy.text == ranking.beams[0].text:
+        outcome = "has the best beam's text in other tokens"
+    elif gap >= 0:
+        outcome = f"lost by {nats}"
+    else:
+        outcome = f"lost on score, though it is {nats} likelier"
+    return f"Greedy {place or 'is not among the beams'} and {outcome}."
 
 
 def result_text(result: Result) -> str:

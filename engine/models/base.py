@@ -13,6 +13,7 @@ from engine.models.prompt import Prompt
 from engine.models.vocabulary import Vocabulary
 from engine.options import Options
 from engine.received import MediaInfo, PromptInfo
+from engine.search.departure import greedy_left_at
 from engine.search.spec import Rules, SearchSpec
 from engine.search.tree import Hypothesis, Tree
 
@@ -30,11 +31,12 @@ class Found:
     beams: list[Hypothesis]
     greedy: Hypothesis
     greedy_wins: bool
+    greedy_left_at: int | None = None
 
     @classmethod
     def in_tree(cls, tree: Tree) -> "Found":
         beams, greedy = tree.beams(), tree.greedy()
-        return cls(beams, greedy, greedy.score > beams[0].score)
+        return cls(beams, greedy, greedy.score > beams[0].score, greedy_left_at(tree))
 
 
 @dataclass(frozen=True)
