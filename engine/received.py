@@ -15,12 +15,16 @@ class Span(Frozen):
     start: float
     end: float
     speech: bool
+    language: str | None = None
 
 
 class AudioInfo(Frozen):
     modality: Literal["audio"] = "audio"
     name: str
-    seconds: float
+    seconds: float  # that the model heard, from `start` on
+    start: float = 0
+    from_video: bool = False  # the file is a video, and this is its sound
+    sound_heard: Literal[True] = True  # the same question as `VideoInfo` answers
     language: str | None
     segments: list[Span]
 

@@ -29,7 +29,7 @@ class Picture:
 
 
 def read_image(upload: Upload) -> Picture:
-    with open_image(upload.path) as file:
+    with open_image(upload) as file:
         warnings = []
         # A phone's JPEG (MPO) holds further frames that are only previews or gain maps.
         if file.format != "MPO" and (frames := getattr(file, "n_frames", 1)) > 1:

@@ -1,6 +1,7 @@
 """Tells what a file is by its content. Names and extensions are often wrong."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,13 +19,11 @@ from engine.errors import Refusal
 from engine.limits import Limits
 
 pi_heif.register_heif_opener()
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # it is refused instead
 
 Modality = Literal["audio", "image", "video"]
 
 _DEFAULT_LIMITS = Limits()
-
-MAX_FILE_BYTES = 2 * 1024**3
-MAX_PIXELS = 80_000_000
 
 # Both libraries also know formats that run a program or name other files: PostScript, playlists.
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "TIFF", "BMP", "JPEG2000", "PPM")
@@ -54,15 +53,18 @@ def identify(file: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS) -> 
     size = path.stat().st_size
     if size == 0:
         raise Refusal(f"{_shown(path)} is empty.")
-    if size > MAX_FILE_BYTES:
-        raise Refusal(f"{_shown(path)} is over the limit of {MAX_FILE_BYTES // 1024**3} GiB.")
+    if size > limits.megabytes * 1e6:
+        raise Refusal(
+            f"{_shown(path)} is {size / 1e6:,.1f} MB, over the limit of {limits.megabytes:,g} MB."
+        )
 
+    upload = Upload(path, "image", has_sound=False, limits=limits)
     try:
-        with open_image(path):
-            return Upload(path, "image", has_sound=False, limits=limits)
+        with open_image(upload):
+            return upload
     except _NotAnImageError:
         pass
-    with open_container(path) as container:
+    with open_container(upload) as container:
         has_sound = bool(container.streams.audio)
         if video_stream(container) is not None:
             return Upload(path, "video", has_sound, limits)
@@ -76,42 +78,65 @@ class _NotAnImageError(Exception):
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def open_image(upload: Upload) -> Iterator[Image.Image]:
     """Pillow's errors, while opening or later while decoding, become refusals."""
-    too_large = f"{_shown(path)} is over the limit of {MAX_PIXELS // 10**6} megapixels."
+    path, megapixels = upload.path, upload.limits.megapixels
+    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is for the whole process
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(megapixels * 1e6))
     try:
         # Given a path, Pillow maps a raw TIFF into memory and garbles one that is stored sideways.
         with path.open("rb") as file, Image.open(file, formats=_IMAGE_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Refusal(too_large)
+            check_pixels(upload, *image.size)
             yield image
     except Refusal:
         raise
     except UnidentifiedImageError:
         raise _NotAnImageError from None
     except Image.DecompressionBombError:
-        raise Refusal(too_large) from None
+        raise Refusal(f"{upload.name} is over the limit of {megapixels:g} megapixels.") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError) as error:
-        raise Refusal(f"{_shown(path)} is a damaged or cut-short image.") from error
+        raise Refusal(f"{upload.name} is a damaged or cut-short image.") from error
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[InputContainer]:
+def open_container(upload: Upload) -> Iterator[InputContainer]:
     """FFmpeg's errors, while opening or later while decoding, become refusals."""
     problem = "is not an audio, image or video file that can be read, or it is cut short"
-    options = {"format_whitelist": _CONTAINERS}
-    try:
-        with av.open(str(path), container_options=options, metadata_errors="ignore") as container:
-            problem = "is damaged or cut short"
-            yield container
-    except av.FFmpegError as error:
-        raise Refusal(f"{_shown(path)} {problem}.") from error
+    # FFmpeg gets a descriptor: it has no name to go by, and no protocol that opens anything else.
+    with upload.path.open("rb") as file:
+        options = {
+            "fd": str(file.fileno()),
+            "protocol_whitelist": "fd",
+            "format_whitelist": _CONTAINERS,
+        }
+        try:
+            with av.open("fd:", container_options=options, metadata_errors="ignore") as container:
+                problem = "is damaged or cut short"
+                yield container
+        except av.FFmpegError as error:
+            raise Refusal(f"{upload.name} {problem}.") from error
 
 
 def video_stream(container: InputContainer) -> VideoStream | None:
     """The first video stream that is not an audio file's cover art."""
     streams = container.streams.video
     return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
+
+
+def check_pixels(upload: Upload, width: int, height: int) -> None:
+    if width * height > upload.limits.megapixels * 1e6:
+        raise Refusal(
+            f"{upload.name} is {width} x {height} pixels, "
+            f"over the limit of {upload.limits.megapixels:g} megapixels."
+        )
+
+
+def check_length(upload: Upload, seconds: float) -> None:
+    """Encoders pad, so a second over is let through."""
+    if seconds > upload.limits.minutes * 60 + 1:
+        raise Refusal(
+            f"{upload.name} is longer than the limit of {upload.limits.minutes:g} minutes."
+        )
 
 
 def cut_short_warning(upload: Upload, declared: float, held: float) -> list[str]:

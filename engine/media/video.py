@@ -51,13 +51,18 @@ class _Timeline:
 
 
 def read_video(
-    upload: Upload, count: int | None, convert: Callable[[Image.Image], Any] = lambda frame: frame
+    upload: Upload,
+    count: int | None,
+    convert: Callable[[Image.Image], Any] = lambda frame: frame,
+    default: range = DEFAULT_FRAMES,
 ) -> Clip:
-    """With no `count`, about one frame a second. Each is converted at once, to bound memory."""
+    """With no `count`, about one frame a second, as far as `default` allows.
+
+    Each frame is converted at once, to bound memory.
+    """
     timeline = _read_timeline(upload)
     warnings = cut_short_warning(upload, timeline.declared_seconds, timeline.seconds)
-    default = int(np.clip(round(timeline.seconds), DEFAULT_FRAMES[0], DEFAULT_FRAMES[-1]))
-    wanted = _spread(timeline, count or default)
+    wanted = _spread(timeline, count or min(default, key=lambda n: abs(n - timeline.seconds)))
     if count and len(wanted) < count:
         warnings.append(f"{upload.name} gave {len(wanted)} distinct frames, not {count}.")
 
@@ -84,7 +89,7 @@ def read_video(
 
 def _read_timeline(upload: Upload) -> _Timeline:
     """Frame counts and durations in headers lie, so list the packets, without decoding them."""
-    with open_container(upload.path) as container:
+    with open_container(upload) as container:
         stream = video_stream(container)
         assert stream is not None and stream.time_base is not None
         tick = float(stream.time_base)

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import Refusal
-from engine.media import audio
+from engine.limits import Limits
+from engine.media.audio import read_audio
 from engine.media.speech import split_at_pauses
 from engine.media.upload import identify
 
@@ -25,8 +26,8 @@ def encode(path, codec, samples):
         container.mux([*stream.encode(frame), *stream.encode()])
 
 
-def read(path):
-    return audio.read_audio(identify(path), RATE)
+def read(path, start=None, end=None, **limits):
+    return read_audio(identify(path, Limits(**limits)), RATE, start, end)
 
 
 def assert_is_the_tone(recording):
@@ -63,12 +64,11 @@ def test_stray_bytes_in_an_mp3_lose_nothing(tmp_path):
     assert_is_the_tone(read(path))
 
 
-def test_a_guessed_length_neither_warns_nor_refuses(tmp_path, monkeypatch):
+def test_a_guessed_length_neither_warns_nor_refuses(tmp_path):
     """Bare AAC has no header, and an opening silence makes it look very long."""
-    monkeypatch.setattr(audio, "MAX_SECONDS", 15)
     noise = np.random.default_rng(0).normal(0, 0.2, 8 * 48000)
     encode(tmp_path / "a.aac", "aac", np.concatenate([np.zeros(3 * 48000), noise]))
-    recording = read(tmp_path / "a.aac")
+    recording = read(tmp_path / "a.aac", minutes=0.25)
     assert (round(recording.seconds), recording.warnings) == (11, [])
 
 
@@ -84,11 +84,10 @@ def test_a_cut_file_warns(tmp_path, name):
     [([], "no audio samples"), ([np.nan] * 999, "not numbers"), (tone(RATE, 70), "longer than")],
     ids=["empty", "NaN", "overlong"],
 )
-def test_refusals(tmp_path, monkeypatch, samples, cause):
-    monkeypatch.setattr(audio, "MAX_SECONDS", 60)
+def test_refusals(tmp_path, samples, cause):
     soundfile.write(path := tmp_path / "a.wav", np.array(samples), RATE, "FLOAT")
     with pytest.raises(Refusal, match=cause):
-        read(path)
+        read(path, minutes=1)
 
 
 @given(st.integers(1, 200_000), st.integers(0, 99))

@@ -77,8 +77,8 @@ def test_a_large_photo_is_reduced_but_keeps_more_than_the_model_uses(tmp_path):
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
-    Image.new("1", (9000, 9000)).save(path := tmp_path / "a.png")
-    with pytest.raises(Refusal, match="80 megapixels"):
+    Image.new("1", (11000, 11000)).save(path := tmp_path / "a.png")
+    with pytest.raises(Refusal, match="120 megapixels"):
         identify(path)
 
 
