@@ -66,7 +66,8 @@ def identify(file: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS) -> 
         pass
     with open_container(upload) as container:
         has_sound = bool(container.streams.audio)
-        if video_stream(container) is not None:
+        if (stream := video_stream(container)) is not None:
+            check_pixels(upload, stream.width, stream.height)
             return Upload(path, "video", has_sound, limits)
     if not has_sound:
         raise Refusal(f"{_shown(path)} has neither a sound track nor a video track.")
