@@ -5,14 +5,14 @@ from functools import lru_cache
 
 import regex
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+"
 
 WORD = regex.compile(
     rf"""
       (?: (?<!\w) - (?=\d) )?  # a minus sign
       {_LETTERS} (?: (?: ['\u2019] | (?<=\d) [.,:/] (?=\d) ) {_LETTERS} )*  # don't, 3.5
-    | (?= [[{_UNSPACED}\p{{S}}]--\p{{P}}] | [%&] ) \X  # where no space parts words, a character
+    | (?= [[{UNSPACED}\p{{S}}]--\p{{P}}] | [%&] ) \X  # where no space parts words, a character
     """,
     regex.VERBOSE | regex.VERSION1,
 )

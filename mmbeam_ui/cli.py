@@ -1,4 +1,4 @@
-"""`mmbeam serve` and `mmbeam decode`. Heavy imports wait until the arguments are known good."""
+"""`mmbeam serve`, `decode` and `batch`. Heavy imports wait until the arguments are good."""
 
 import argparse
 import json
@@ -7,18 +7,18 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from engine import EngineError, Refusal
 from engine.limits import Limits
-from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options, show_default
+from engine.options import DEFAULT_MODELS, BackendName, DtypeName
+from mmbeam_ui.flags import add_option_flags, given_options, refuse_swallowed_files
 
 if TYPE_CHECKING:
     from engine import Decoder, Result
 
 REFUSED, FAILED, INTERRUPTED = 2, 1, 130
-
-_DECODE_OPTIONS = [name for name in Options.model_fields if name != "model"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,7 +44,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="mmbeam", description="Beam search over audio, images and video.")
-    commands = parser.add_subparsers(required=True, metavar="{serve,decode}")
+    commands = parser.add_subparsers(required=True, metavar="{serve,decode,batch}")
 
     serve = commands.add_parser("serve", help="run the page and the Gradio API", allow_abbrev=False)
     serve.set_defaults(command=_serve)
@@ -63,14 +63,22 @@ def _parser() -> argparse.ArgumentParser:
     decode.add_argument(
         "files", nargs="*", metavar="FILE", help="a recording, or images and videos"
     )
-    decode.add_argument("--model", metavar="ID", help="A hub id or folder. Default: by the files.")
-    for name in _DECODE_OPTIONS:
-        field = Options.model_fields[name]
-        default = f" Default: {show_default(name)}." if field.default not in (None, "") else ""
-        decode.add_argument(f"--{name.replace('_', '-')}", help=f"{field.description}{default}")
     decode.add_argument("--json", action="store_true", help="Print the whole result as JSON.")
 
-    for command in (serve, decode):
+    batch = commands.add_parser("batch", help="decode and score many files", allow_abbrev=False)
+    batch.set_defaults(command=_batch)
+    _add_batch_arguments(batch)
+
+    for command in (decode, batch):
+        command.add_argument(
+            "--model",
+            action="append",
+            metavar="ID",
+            help="A hub id or folder. Given several times, the first that takes the files is used.",
+        )
+        add_option_flags(command)
+
+    for command in (serve, decode, batch):
         command.add_argument(
             "--backend",
             choices=get_args(BackendName),
@@ -97,6 +105,37 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_batch_arguments(batch: argparse.ArgumentParser) -> None:
+    file: dict[str, Any] = {"type": Path, "metavar": "FILE"}
+    batch.add_argument(
+        "manifest", type=Path, metavar="MANIFEST", help="JSON lines, CSV or a folder of media"
+    )
+    batch.add_argument(
+        "--out", required=True, help="The results, as JSON lines. Run again to resume.", **file
+    )
+    batch.add_argument(
+        "--compare",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="SETTING",
+        help="Run every row under each schedule, with any options: 1 4,8 '16 distinct margin=5'",
+    )
+    batch.add_argument("--csv", help="Also write the texts and errors as a spreadsheet.", **file)
+    batch.add_argument(
+        "--plot", help="Error against time. Default with --compare: a .png beside --out.", **file
+    )
+    batch.add_argument(
+        "--concurrency", type=int, default=32, metavar="N", help="Rows at once. Default: 32."
+    )
+    batch.add_argument(
+        "--drop-stale",
+        action="store_true",
+        help="Delete from --out the results of rows, files or options that have since changed.",
+    )
+    batch.add_argument("--json", action="store_true", help="Print the summary as JSON.")
+
+
 def _serve(arguments: argparse.Namespace) -> None:
     from mmbeam_ui.server import serve
 
@@ -109,10 +148,29 @@ def _decode(arguments: argparse.Namespace) -> None:
 
     from mmbeam_ui.text import result_text
 
-    options = {name: getattr(arguments, name) for name in _DECODE_OPTIONS}
+    options = given_options(arguments)
+    if not arguments.files:
+        refuse_swallowed_files(options)
     with _stdout_to_stderr(), _decoder(arguments) as decoder:
         result = asyncio.run(_result(decoder, arguments.files, options))
     print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
+
+
+def _batch(arguments: argparse.Namespace) -> None:
+    from mmbeam_ui.batch.command import Batch
+    from mmbeam_ui.batch.exports import tables
+
+    own = ("manifest", "out", "compare", "csv", "plot", "concurrency", "drop_stale")
+    batch = Batch(
+        options=given_options(arguments),
+        setup={name: getattr(arguments, name) for name in ("model", "backend", "dtype")},
+        **{name: getattr(arguments, name) for name in own},
+    )
+    with _stdout_to_stderr(), _decoder(arguments) as decoder:
+        summaries = batch.run(decoder)
+    print(json.dumps(summaries) if arguments.json else tables(summaries))
+    if not summaries[0]["rows"]:
+        raise EngineError(f"Every row failed; {batch.out} has each reason.")
 
 
 async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any]) -> "Result":

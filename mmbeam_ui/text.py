@@ -2,7 +2,11 @@
 
 from engine import Output, Result
 from engine.received import AudioInfo, ImageInfo, MediaInfo
-from engine.result import Ranking
+from engine.result import ChoiceSet, Ranking
+
+DISPUTED_BELOW = 0.9  # of agreement
+
+_WORDS_SHOWN = 20
 
 
 def what_ran(result: Result) -> str:
@@ -56,20 +60,58 @@ def result_text(result: Result) -> str:
         *map(what_it_received, result.media),
         *(f"Warning: {warning}" for warning in result.warnings),
         "",
-        f"{'':>6} {'score':>8} {'logprob':>9}  text",
-        _row("greedy", result.greedy),
-        *(_row(str(beam.rank), beam) for beam in result.beams),
+        f"{'':>6} {'score':>8} {'logprob':>9} {'share':>6}  text",
+        _row("greedy", result.greedy, ""),
+        *(_row(str(beam.rank), beam, _percent(beam.share)) for beam in result.beams),
         "",
         verdict(result),
+        *(_choice_lines(result.choices) if result.choices else _consensus_lines(result)),
     ]
-    return "\n".join(map(_inert, lines))
+    return "\n".join(map(inert, lines))
 
 
-def _row(label: str, output: Output) -> str:
-    cut = " [cut off]" if output.finish_reason == "length" else ""
-    return f"{label:>6} {output.score:8.3f} {output.logprob:9.2f}  {output.text}{cut}"
-
-
-def _inert(line: str) -> str:
+def inert(line: str) -> str:
     """Spell out control characters, which a terminal would obey."""
     return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in line)
+
+
+def _row(label: str, output: Output, share: str) -> str:
+    cut = " [cut off]" if output.finish_reason == "length" else ""
+    return f"{label:>6} {output.score:8.3f} {output.logprob:9.2f} {share:>6}  {output.text}{cut}"
+
+
+def _choice_lines(choices: ChoiceSet) -> list[str]:
+    if choices.exact:
+        return [f"The ranking is exact. The choices' probabilities sum to {choices.total:.3g}."]
+    found, count = len(choices.found), len(choices.found) + choices.not_reached
+    reached = f"The search reached {found:,} of {count:,} choices"
+    return [f"{reached}, whose probabilities sum to {choices.total:.3g}."]
+
+
+def _consensus_lines(ranking: Ranking) -> list[str]:
+    consensus, margin = ranking.consensus, ranking.margin
+    if not any(beam.text for beam in ranking.beams):
+        return []
+    lead = ""
+    if margin is not None:
+        lead = (
+            f", and the best text {'leads' if margin >= 0 else 'trails'} by {abs(margin):.2f} nats"
+        )
+    source = f"beam {consensus.rank}" if consensus.rank else "from the segments' beams"
+    lines = [
+        f"The beams cover {_percent(ranking.coverage)} of the model's probability{lead}.",
+        "",
+        f"Consensus ({source}): {consensus.text}",
+    ]
+    disputed = [word for word in consensus.words if word.agreement < DISPUTED_BELOW]
+    shown = sorted(disputed, key=lambda word: word.agreement)[:_WORDS_SHOWN]
+    for word in sorted(shown, key=lambda word: word.start):
+        others = (f"{a.text or '(nothing)'} {_percent(a.share)}" for a in word.alternatives[:3])
+        lines.append(f"{_percent(word.agreement):>6}  {word.text}, or {', '.join(others)}")
+    if hidden := len(disputed) - len(shown):
+        lines.append(f"{hidden:,} more words are less disputed; --json has them all.")
+    return lines
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if share < 0.0005 else f"{share:.1%}"

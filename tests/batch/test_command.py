@@ -1,0 +1,37 @@
+import json
+import subprocess
+import sys
+
+from engine import Result
+from mmbeam_ui.cli import main
+from tests.checks import wait_until
+from tests.oracles import SPEECH
+
+
+def test_a_killed_batch_resumes(tmp_path, capfd):
+    manifest, out = tmp_path / "m.jsonl", tmp_path / "out.jsonl"
+    rows = [{"media": str(SPEECH), "id": n, "reference": "some words"} for n in range(6)]
+    rows[3]["media"] = "missing.wav"
+    manifest.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = "--backend torch --language en --widths 2 --max-tokens 6 --json"
+    arguments = ["batch", str(manifest), "--out", str(out), *flags.split()]
+
+    script = "from mmbeam_ui.cli import main; main()"
+    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as first:
+        try:
+            wait_until(lambda: out.exists() and b"\n" in out.read_bytes(), seconds=300)
+        finally:
+            first.kill()
+    saved = out.read_text().split("\n")[:-1]
+    assert 0 < len(saved) < len(rows)
+
+    capfd.readouterr()
+    assert main(arguments) == 0
+    (summary,) = json.loads(capfd.readouterr().out)
+    assert (summary["rows"], summary["failed"], summary["words"]) == (5, 1, 10)
+    lines = out.read_text().splitlines()
+    assert lines[0] == saved[0]
+    entries = sorted(map(json.loads, lines), key=lambda entry: entry["id"])
+    assert [{name: entry[name] for name in rows[0]} for entry in entries] == rows
+    assert entries.pop(3)["error"] == "missing.wav does not exist."
+    assert all(len(Result.model_validate(entry["result"]).beams) == 2 for entry in entries)
