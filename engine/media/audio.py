@@ -14,7 +14,7 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from engine.errors import Refusal
-from engine.media.upload import Upload, check_length, cut_short_warning, open_container
+from engine.media.upload import Upload, check_codec, check_length, cut_short_warning, open_container
 
 _BARE_STREAMS = ("mp3", "aac", "ac3", "amr")
 _STRAY_SECONDS = 0.1  # what FFmpeg makes of a few tags amid the audio
@@ -63,6 +63,7 @@ def read_audio(
         raise Refusal(f"{upload.name} has no audio track.")
     # Listing packets is much quicker than decoding them, and surer than a header.
     with open_container(upload) as container:
+        check_codec(upload, container.streams.audio[0])
         last = 0.0
         for last, _ in _packets(container, end):
             check_length(upload, last - start)
@@ -117,7 +118,7 @@ def _frames(
             continue
         try:
             frames = packet.decode()
-        except av.InvalidDataError:
+        except av.FFmpegError:
             if time >= start:
                 lost.append(float((packet.duration or 0) * (packet.time_base or 0)))
             continue
@@ -144,15 +145,18 @@ def _assemble(
     for run, members in groupby(frames, key=lambda pair: pair[0]):
         early = round((start - run.start) * rate)
         data += bytes(max(4 * round((min(run.start, end) - start) * rate) - len(data), 0))
-        for piece in _resampled((frame for _, frame in members), rate):
+        for piece in _resampled((frame for _, frame in members), run, rate):
             data += piece[max(early, 0) :].data
             early -= len(piece)
     samples = np.frombuffer(data, np.float32)
     return samples if end == math.inf else samples[: round((end - start) * rate)]
 
 
-def _resampled(frames: Iterator[AudioFrame], rate: int) -> Iterator[Samples]:
-    queue, resampler = av.AudioFifo(), av.AudioResampler("flt", "mono", rate)
+def _resampled(frames: Iterator[AudioFrame], run: _Run, rate: int) -> Iterator[Samples]:
+    # FFmpeg would take a multitrack recorder's unnamed channels for surround, and drop some.
+    unnamed = run.layout.endswith(" channels")
+    queue = av.AudioFifo()
+    resampler = av.AudioResampler("flt", None if unnamed else "mono", rate)
 
     def blocks() -> Iterator[AudioFrame | None]:
         for frame in frames:
@@ -164,7 +168,11 @@ def _resampled(frames: Iterator[AudioFrame], rate: int) -> Iterator[Samples]:
             yield queue.read()
         yield None
 
-    return (out.to_ndarray()[0] for block in blocks() for out in resampler.resample(block))
+    for block in blocks():
+        for out in resampler.resample(block):
+            channels = out.to_ndarray().reshape(out.samples, -1)
+            count = channels.shape[1]
+            yield channels @ np.full(count, 1 if count == 1 else 0.5**0.5, np.float32)
 
 
 def _declared_seconds(upload: Upload, container: InputContainer) -> float:

@@ -38,7 +38,7 @@ def read_image(upload: Upload) -> Picture:
         if max(file.size) > LARGE_EDGE:
             scale = LARGE_EDGE / 2 / max(file.size)
             file.draft("RGB", (max(int(file.width * scale), 1), max(int(file.height * scale), 1)))
-        image = reduce(_to_rgb(file))
+        image = _on_white(reduce(_to_8_bits(file)))
         # Not `exif_transpose`, which fails on a photo with any ill-typed tag.
         orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation in _UPRIGHT:
@@ -52,13 +52,19 @@ def reduce(image: Image.Image) -> Image.Image:
     return image.reduce(longest // (LARGE_EDGE // 2)) if longest > LARGE_EDGE else image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """In a mode that can be reduced. A large image is not copied more than it must be."""
     if image.mode.startswith("I"):  # grey of 8, 10, 12, 14 or 16 bits, which Pillow would clip
         levels = np.asarray(image).clip(min=0)
         bits = max(8, (int(levels.max()).bit_length() + 1) // 2 * 2)
         image = Image.fromarray((levels >> bits - 8).astype(np.uint8))
     elif image.mode == "F" and np.asarray(image).max() <= 1:
         image = image.point(lambda value: value * 255)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.errors import Refusal
-from engine.media.upload import Upload, check_length, open_container, video_stream
+from engine.media.upload import Upload, check_codec, check_length, open_container, video_stream
 
 _KEPT = 4096  # frames to choose from, spread over the clip, so that memory is bounded
 _SEEK_LEAD = 16  # OpenCV seeks to the key frame before a point this many frames short of its target
@@ -26,6 +26,7 @@ class Timeline:
     frames: int
     seconds: float
     declared_seconds: float
+    streamed: bool  # a Matroska file with no length or index, as a browser records it
 
 
 def read_timeline(upload: Upload, most: int) -> Timeline:
@@ -37,6 +38,7 @@ def read_timeline(upload: Upload, most: int) -> Timeline:
     with open_container(upload) as container:
         stream = video_stream(container)
         assert stream is not None and stream.time_base is not None
+        check_codec(upload, stream)
         tick = float(stream.time_base)
         for packet in container.demux(stream):
             stamp = packet.dts if packet.pts is None else packet.pts
@@ -55,10 +57,11 @@ def read_timeline(upload: Upload, most: int) -> Timeline:
             if len(marks) == 2 * kept:
                 marks = spread(sorted(marks), kept)
         declared = (stream.duration or 0) * tick or _tagged_seconds(stream.metadata)
+        streamed = "matroska" in container.format.name and container.duration is None
     if not marks:
         raise Refusal(f"{upload.name} holds no video frames.")
     marks = [Mark(time - first, key - first) for time, key in sorted(marks)]
-    return Timeline(marks, frames, end - first, declared)
+    return Timeline(marks, frames, end - first, declared, streamed)
 
 
 def spread(marks: list[Mark], count: int) -> list[Mark]:

@@ -11,7 +11,7 @@ from typing import Literal
 import av
 import pi_heif
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 from PIL import Image, UnidentifiedImageError
 
@@ -67,7 +67,8 @@ def identify(file: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS) -> 
     with open_container(upload) as container:
         has_sound = bool(container.streams.audio)
         if (stream := video_stream(container)) is not None:
-            check_pixels(upload, stream.width, stream.height)
+            if stream.codec_context:
+                _check_pixels(upload, stream.width, stream.height)
             return Upload(path, "video", has_sound, limits)
     if not has_sound:
         raise Refusal(f"{_shown(path)} has neither a sound track nor a video track.")
@@ -87,7 +88,7 @@ def open_image(upload: Upload) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps a raw TIFF into memory and garbles one that is stored sideways.
         with path.open("rb") as file, Image.open(file, formats=_IMAGE_FORMATS) as image:
-            check_pixels(upload, *image.size)
+            _check_pixels(upload, *image.size)
             yield image
     except Refusal:
         raise
@@ -124,12 +125,17 @@ def video_stream(container: InputContainer) -> VideoStream | None:
     return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
 
 
-def check_pixels(upload: Upload, width: int, height: int) -> None:
+def _check_pixels(upload: Upload, width: int, height: int) -> None:
     if width * height > upload.limits.megapixels * 1e6:
         raise Refusal(
             f"{upload.name} is {width} x {height} pixels, "
             f"over the limit of {upload.limits.megapixels:g} megapixels."
         )
+
+
+def check_codec(upload: Upload, stream: Stream) -> None:
+    if not stream.codec_context:
+        raise Refusal(f"{upload.name} has {stream.type} in a codec that cannot be decoded.")
 
 
 def check_length(upload: Upload, seconds: float) -> None:

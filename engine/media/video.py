@@ -1,17 +1,24 @@
 """Upright frames spread evenly over a video, each with its true time."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
+import av
 from PIL import Image
 
 from engine.errors import Refusal
 from engine.media.image import reduce
 from engine.media.timeline import Mark, Timeline, read_timeline, spread
-from engine.media.upload import Upload, cut_short_warning
+from engine.media.upload import (
+    Upload,
+    cut_short_warning,
+    open_container,
+    video_stream,
+)
 
 # OpenCV reads these as it loads. Problems are reported as refusals, so it need not log; and by
 # default it gives up on a picture that stays still for 90 s of sound.
@@ -52,7 +59,8 @@ def read_video(
         warnings.append(f"{upload.name} gave {len(marks)} distinct frames, not {count}.")
 
     frames, times, size = [], [], (0, 0)
-    with _open_capture(upload) as capture:
+    source = _excerpt(upload, marks) if timeline.streamed else upload.path.open("rb")
+    with source as file, _open_capture(file) as capture:
         position = -1.0
         for mark in marks:
             position = _advance(capture, timeline, position, mark)
@@ -70,14 +78,37 @@ def read_video(
 
 
 @contextmanager
-def _open_capture(upload: Upload) -> Iterator[cv2.VideoCapture]:
+def _excerpt(upload: Upload, marks: list[Mark]) -> Iterator[IO[bytes]]:
+    """A copy of only the packets that lead to `marks`, for a video in which OpenCV cannot seek."""
+    with tempfile.TemporaryFile() as file:
+        with open_container(upload) as container, av.open(file, "w", "matroska") as copy:
+            source = video_stream(container)
+            assert source is not None and source.time_base is not None
+            stream = copy.add_stream_from_template(source, opaque=True)
+            origin, wanted = None, True  # the first frames set the copy's clock
+            for packet in container.demux(source):
+                if packet.pts is None:
+                    continue
+                if origin is None:
+                    origin = packet.pts
+                elif packet.is_keyframe:
+                    time = float((packet.pts - origin) * source.time_base)
+                    wanted = any(m.key - _TOLERANCE < time < m.time + _TOLERANCE for m in marks)
+                if wanted:
+                    packet.stream = stream
+                    copy.mux(packet)
+        file.seek(0)
+        yield file
+
+
+@contextmanager
+def _open_capture(file: IO[bytes]) -> Iterator[cv2.VideoCapture]:
     """By descriptor, as `identify` saw it. OpenCV would take `a%d.png` for a series of files."""
-    with upload.path.open("rb") as file:
-        capture = cv2.VideoCapture(f"/dev/fd/{file.fileno()}", cv2.CAP_FFMPEG)
-        try:
-            yield capture
-        finally:
-            capture.release()
+    capture = cv2.VideoCapture(f"/dev/fd/{file.fileno()}", cv2.CAP_FFMPEG)
+    try:
+        yield capture
+    finally:
+        capture.release()
 
 
 def _advance(capture: cv2.VideoCapture, timeline: Timeline, position: float, mark: Mark) -> float:
@@ -87,7 +118,7 @@ def _advance(capture: cv2.VideoCapture, timeline: Timeline, position: float, mar
         return capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 if capture.grab() else -1.0
 
     target = mark.time
-    can_seek = capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0  # a browser's recording has no index
+    can_seek = not timeline.streamed and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0
     if can_seek and mark.key > position + 1:
         # OpenCV turns a time into a frame number, so at a varying rate it can land too late.
         margin = 0.0

@@ -1,4 +1,3 @@
-import av
 import numpy as np
 import pytest
 import soundfile
@@ -10,20 +9,13 @@ from engine.limits import Limits
 from engine.media.audio import read_audio
 from engine.media.speech import split_at_pauses
 from engine.media.upload import identify
+from tests.media.files import write_audio, write_talkie
 
 RATE = 16000
 
 
 def tone(rate, seconds=2):
     return 0.4 * np.sin(2 * np.pi * 440 * np.arange(seconds * rate) / rate)
-
-
-def encode(path, codec, samples):
-    with av.open(path, "w") as container:
-        stream = container.add_stream(codec, 48000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None].astype("f"), "flt", "mono")
-        frame.sample_rate = 48000
-        container.mux([*stream.encode(frame), *stream.encode()])
 
 
 def read(path, start=None, end=None, **limits):
@@ -46,16 +38,105 @@ def test_formats_are_told_by_content(tmp_path, kind, subtype, rate):
     assert_is_the_tone(read(path))
 
 
-@pytest.mark.parametrize(("name", "codec"), [("memo.m4a", "aac"), ("browser.webm", "libopus")])
-def test_phone_and_browser_recordings(tmp_path, name, codec):
-    encode(tmp_path / name, codec, tone(48000))
-    assert identify(tmp_path / name).modality == "audio"
-    assert_is_the_tone(read(tmp_path / name))
-
-
-def test_sound_in_one_channel_only(tmp_path):
-    soundfile.write(path := tmp_path / "a.wav", np.stack([0 * tone(RATE), tone(RATE)], 1), RATE)
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("memo.m4a", "aac", {}),
+        ("note.opus", "libopus", {}),
+        ("browser.webm", "libopus", {"live": "1"}),
+        ("browser.mp4", "aac", {"movflags": "frag_keyframe+empty_moov"}),
+        ("cover.mp3", "mp3", {"cover": True}),
+    ],
+)
+def test_phone_and_browser_recordings(tmp_path, name, codec, options):
+    path = write_audio(tmp_path / name, codec, tone(48000), **options)
+    path = path.rename(tmp_path / "a.wav")
+    assert identify(path).modality == "audio"
     assert_is_the_tone(read(path))
+
+
+def test_a_streamed_wav_has_no_length_and_is_whole(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", tone(RATE), RATE)
+    data = bytearray(path.read_bytes())
+    data[4:8] = data[40:44] = b"\xff" * 4
+    path.write_bytes(data)
+    assert_is_the_tone(read(path))
+
+
+@pytest.mark.parametrize(("channels", "used"), [(2, 1), (3, 2), (6, 2), (8, 2), (10, 9), (32, 20)])
+def test_sound_in_one_channel_only(tmp_path, channels, used):
+    soundfile.write(path := tmp_path / "a.wav", np.outer(tone(RATE), np.eye(channels)[used]), RATE)
+    assert_is_the_tone(read(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.wav", "pcm_s16le"),
+        ("a.flac", "flac"),
+        ("a.mp3", "mp3"),
+        ("a.m4a", "aac"),
+        ("a.aac", "aac"),
+        ("a.opus", "libopus"),
+        ("a.webm", "libopus"),
+        ("a.ts", "aac"),
+        ("a.wma", "wmav2"),
+    ],
+)
+def test_a_stretch_is_that_part_of_the_whole(tmp_path, name, codec):
+    clicks = np.zeros(12 * 48000)
+    clicks[48000 * 8 :][:480] = 0.8 * np.sin(np.arange(480) / 8)
+    path = write_audio(tmp_path / name, codec, clicks)
+    whole = read(path)
+    for start, end in [(7.25, 9), (0.3, 8.5), (None, 10), (5, None), (5, 99)]:
+        part = read(path, start, end)
+        first, last = start or 0, min(end or 99, whole.seconds)
+        assert (part.offset, part.warnings) == (first, [])
+        assert part.seconds == pytest.approx(last - first, abs=0.1)
+        onsets = [each.time(np.argmax(abs(each.samples) > 0.3)) for each in (part, whole)]
+        assert onsets[0] == pytest.approx(onsets[1], abs=0.1)
+
+
+def test_nothing_outside_the_stretch_is_decoded_or_counted(tmp_path):
+    path = write_audio(tmp_path / "a.m4a", "aac", tone(48000, 20))
+    data = bytearray(path.read_bytes())
+    for place in (len(data) // 10, len(data) * 8 // 10):
+        data[place : place + 6000] = b"\xff" * 6000
+    path.write_bytes(data)
+    assert "could not be decoded" in read(path).warnings[0]
+    assert_is_the_tone(read(path, 9, 11, minutes=0.1))
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "cause"),
+    [(5, None, "start is 5 s, but a.wav ends at 2.0 s"), (1, 1, "must come after start")],
+)
+def test_a_stretch_outside_the_recording_is_refused(tmp_path, start, end, cause):
+    soundfile.write(path := tmp_path / "a.wav", tone(RATE), RATE)
+    with pytest.raises(Refusal, match=cause):
+        read(path, start, end)
+
+
+@pytest.mark.parametrize("start", [None, 1, 4, 6])
+def test_a_late_or_broken_off_track_keeps_the_videos_clock(tmp_path, start):
+    path = write_talkie(tmp_path / "a.mkv", {3: tone(RATE), 8: tone(RATE)}, RATE)
+    recording = read(path, start)
+    loud = recording.samples.reshape(-1, RATE).std(1) > 0.1
+    assert [recording.time(i * RATE) for i in np.flatnonzero(loud)] == [
+        second for second in (3, 4, 8, 9) if second >= (start or 0)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.ts", "aac"), ("a.mp3", "mp3"), ("a.opus", "libopus")]
+)
+def test_joined_recordings_are_heard_one_after_the_other(tmp_path, name, codec):
+    parts = [
+        write_audio(tmp_path / name, codec, tone(48000) * gain).read_bytes() for gain in (0, 1)
+    ]
+    (path := tmp_path / name).write_bytes(b"".join(parts))
+    assert read(path).seconds == pytest.approx(4, abs=0.2)
+    assert read(path, 3, 3.5).samples.std() > 0.2
 
 
 def test_stray_bytes_in_an_mp3_lose_nothing(tmp_path):
@@ -67,12 +148,12 @@ def test_stray_bytes_in_an_mp3_lose_nothing(tmp_path):
 def test_a_guessed_length_neither_warns_nor_refuses(tmp_path):
     """Bare AAC has no header, and an opening silence makes it look very long."""
     noise = np.random.default_rng(0).normal(0, 0.2, 8 * 48000)
-    encode(tmp_path / "a.aac", "aac", np.concatenate([np.zeros(3 * 48000), noise]))
+    write_audio(tmp_path / "a.aac", "aac", np.concatenate([np.zeros(3 * 48000), noise]))
     recording = read(tmp_path / "a.aac", minutes=0.25)
     assert (round(recording.seconds), recording.warnings) == (11, [])
 
 
-@pytest.mark.parametrize("name", ["cut.wav", "cut.mp3"])
+@pytest.mark.parametrize("name", ["cut.wav", "cut.mp3", "cut.flac", "cut.aiff"])
 def test_a_cut_file_warns(tmp_path, name):
     soundfile.write(path := tmp_path / name, tone(44100), 44100)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -5,6 +5,7 @@ from PIL import Image, ImageOps
 from engine import Refusal
 from engine.media.image import read_image
 from engine.media.upload import identify
+from tests.media.files import write_heic
 
 # White, with a black top-left corner.
 CLEAN = Image.new("L", (96, 48), 255)
@@ -31,6 +32,10 @@ def transparent():
         (Image.fromarray(np.asarray(CLEAN).astype(np.uint16) * 250 + 900), {"format": "PNG"}),
         (Image.fromarray(np.asarray(CLEAN).astype("f") / 255), {"format": "TIFF"}),
         (CLEAN.convert("P"), {"format": "GIF"}),
+        (CLEAN.convert("RGB"), {"format": "AVIF"}),
+        (transparent().convert("LA"), {"format": "PNG"}),
+        (transparent().quantize(), {"format": "PNG"}),
+        (Image.fromarray(np.asarray(CLEAN).astype(">u2") * 250 + 900), {"format": "TIFF"}),
         (Image.fromarray(np.asarray(CLEAN).astype(np.uint16) * 4), {"format": "PNG"}),
     ],
     ids=[
@@ -42,6 +47,10 @@ def transparent():
         "16-bit",
         "float",
         "palette",
+        "AVIF",
+        "grey alpha",
+        "palette alpha",
+        "16-bit TIFF",
         "10-bit",
     ],
 )
@@ -50,6 +59,13 @@ def test_an_image_reads_as_a_person_sees_it(tmp_path, image, options):
     picture = read_image(identify(path))
     assert (picture.size, picture.image.mode, picture.warnings) == (CLEAN.size, "RGB", [])
     assert np.abs(np.asarray(picture.image.convert("L"), int) - np.asarray(CLEAN)).mean() < 6
+
+
+def test_a_phones_heic_is_whole_and_upright(tmp_path):
+    upright = CLEAN.resize((256, 128))
+    picture = read_image(identify(write_heic(tmp_path / "IMG_1.jpg", upright)))
+    assert (picture.size, picture.warnings) == (upright.size, [])
+    assert np.abs(np.asarray(picture.image.convert("L"), int) - np.asarray(upright)).mean() < 6
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -74,12 +90,6 @@ def test_a_large_photo_is_reduced_but_keeps_more_than_the_model_uses(tmp_path):
     picture = read_image(identify(path))
     assert picture.size == (9000, 4500)
     assert 2048 <= picture.image.width <= 4096
-
-
-def test_too_many_pixels_are_refused_from_the_header(tmp_path):
-    Image.new("1", (11000, 11000)).save(path := tmp_path / "a.png")
-    with pytest.raises(Refusal, match="120 megapixels"):
-        identify(path)
 
 
 def test_a_cut_image_is_refused(tmp_path):

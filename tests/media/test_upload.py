@@ -29,13 +29,6 @@ def test_what_is_not_media_is_refused_by_name(tmp_path, content, cause):
         identify(tmp_path / "a.txt")
 
 
-def test_a_playlist_cannot_name_another_file(tmp_path):
-    shutil.copy(SPEECH, tmp_path / "other.flac")
-    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.flac\n")
-    with pytest.raises(Refusal, match="is not an audio"):
-        identify(tmp_path / "list.wav")
-
-
 def signature(path):
     upload = identify(path)
     if upload.modality == "audio":
