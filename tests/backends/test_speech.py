@@ -223,3 +223,20 @@ def test_a_refusal_harms_nothing(decoder):
     with pytest.raises(Refusal, match="one recording, but the request has 2 files"):
         decode(decoder, [SPEECH, SPEECH])
     assert "sunny" in decode(decoder, SPEECH, widths=1).greedy.text
+
+
+def test_empty_tiny_and_overlong_clips_are_each_followed_by_a_good_request(
+    decoder, recording, tmp_path
+):
+    def assert_works():
+        assert decode(decoder, SPEECH, **options).greedy.token_ids == expected
+
+    options = {"widths": 1, "max_tokens": 3, "language": "en"}
+    expected = decode(decoder, SPEECH, **options).greedy.token_ids
+    soundfile.write(overlong := tmp_path / "overlong.wav", np.zeros(4 * 3600 * 10), 10)
+    for path, cause in [(recording(lambda *_: []), "no audio samples"), (overlong, "180 minutes")]:
+        with pytest.raises(Refusal, match=cause):
+            decode(decoder, path)
+        assert_works()
+    assert not decode(decoder, recording(lambda speech, rate: speech[: rate // 100])).greedy.text
+    assert_works()

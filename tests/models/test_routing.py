@@ -40,7 +40,7 @@ def talkie(tmp_path):
     [
         (None, {}, "nothing to decode"),
         ([SPEECH, IMAGE], {}, "has 2 files.*speech.flac is audio with no video track"),
-        (IMAGE, {"model": WHISPER}, "house.png has no sound track"),
+        (IMAGE, {"model": WHISPER}, "house.png has no audio track"),
         (SPEECH, {"model": SMOLVLM}, "no video track"),
         (SPEECH, {"model": "someone/else"}, "not served here"),
         ([IMAGE] * 129, {}, "129 files; the limit is 128"),
