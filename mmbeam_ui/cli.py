@@ -1,6 +1,7 @@
 """`mmbeam serve`, `decode` and `batch`. Heavy imports wait until the arguments are good."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a result outlives a terminal that cannot show it
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         arguments.command(arguments)

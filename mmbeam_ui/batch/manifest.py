@@ -103,7 +103,8 @@ def _json_rows(text: str) -> Iterator[Row]:
         yield from (_json_row(item, f"Item {at}") for at, item in enumerate(items, start=1))
         return
     for number, line in enumerate(text.split("\n"), start=1):
-        if line := line.strip().removeprefix("\ufeff"):  # left by joining files
+        line = line.strip().removeprefix("\ufeff")  # left by joining files
+        if line and not line.startswith(("#", "//")):
             try:
                 yield _json_row(decoder.decode(line), f"Line {number}")
             except (ValueError, RecursionError) as error:

@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jiwer
-import regex
 
-from engine.words import UNSPACED
+from engine.words import spaced
 from mmbeam_ui.batch.store import STAMP, Entry
 
 OUTPUTS = ("greedy", "top_beam", "consensus", "best_of_n")
-
-_CHARACTER_WORD = regex.compile(rf"[{UNSPACED}]")
 
 
 class Score(NamedTuple):
@@ -124,11 +121,6 @@ def normaliser(result: dict[str, Any]) -> Callable[[str], str]:
     english = language.lower() in ("en", "english") or result["options"].get("task") == "translate"
     normalise = _whisper_normaliser(result["model"], english)
     return lambda text: " ".join(normalise(text).split())
-
-
-def spaced(text: str) -> str:
-    """In a script without spaces, each character counts as a word."""
-    return _CHARACTER_WORD.sub(r" \g<0> ", text)
 
 
 @cache

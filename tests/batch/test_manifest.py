@@ -50,7 +50,7 @@ def test_a_manifest_as_people_save_it(read, name, content):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("media\na.wav".encode("utf-16-le"), "not UTF-8"),
+        ("media\na.wav".encode("utf-16-le"), "as UTF-16 does"),
         ("", "nothing to decode"),
         ("media,reference\n", "nothing to decode"),
         ("file,text\na.wav,hi\n", "column named media"),
