@@ -48,7 +48,8 @@ def table(setting: str, pairs: list[tuple[float, bool]]) -> Table:
     # The chance that a wrong word has less agreement than a right one; a tie counts half.
     right = np.sort(agreement[~wrong])
     below = sum(np.searchsorted(right, agreement[wrong], side).mean() for side in ("left", "right"))
-    title = f"{setting}: {wrong.sum()} of {len(wrong)} words wrong, AUC {1 - below / 2 / len(right):.2f}"
+    area = 1 - below / 2 / len(right)
+    title = f"{setting}: {wrong.sum()} of {len(wrong)} words wrong, AUC {area:.2f}"
     return Table(title, ["Agreement", "Words", "Disagreement", "Wrong", "Of all wrong words"], rows)
 
 
