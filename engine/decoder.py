@@ -153,11 +153,25 @@ async def _search(
     tree = Tree(spec)
     async with aclosing(backend.search(prompt, spec)) as records:
         async for record in records:
-            if tree.greedy_leaf is None and not math.isfinite(record.totals[0]):
+            if tree.greedy_leaf is None and math.isnan(record.totals[0]):
                 raise EngineError(f"The model overflowed in {backend.dtype}; try float32.")
             tree.add(record)
+            if tree.beams_done and not tree.finished:
+                raise Refusal(_why_no_beam(tree))
             if segment is not None:
                 notify(Step(segment, len(tree.records) - 1, tree, family.vocabulary))
-    if not (tree.done and tree.finished):
+    if not tree.done:
         raise EngineError("The engine ended the search before it had a result.")
     return tree
+
+
+def _why_no_beam(tree: Tree) -> str:
+    steps, last = len(tree.records), tree.records[-1]
+    if tree.gave_up:
+        return f"The pattern proved too complex at token {steps}; simplify it."
+    if last.live.stop > last.live.start:
+        return (
+            f"No beam had satisfied the pattern after {steps:,} tokens; "
+            "raise max_tokens or bound the pattern's length."
+        )
+    return f"The options leave no beam a way to go on at token {steps}; loosen them."

@@ -1,15 +1,32 @@
 """The options of a request. Python, the command line, the page and the API all derive from here."""
 
 import difflib
+import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from engine.errors import Refusal
 from engine.search.schedule import parse_widths
 
 MAX_PROMPT_CHARACTERS = 200_000
+MAX_PATTERN_CHARACTERS = 50_000
+MAX_CHOICE_WIDTH = 64  # by default, with choices
+
+# What TensorRT-LLM, vLLM and transformers call the widths.
+WIDTH_ALIASES = ("beam_width_array", "beam_width", "num_beams")
+
+_WHOLE_ANSWER = "each decides the whole answer"
+_CLASHES = {
+    ("choices", "regex"): _WHOLE_ANSWER,
+    ("choices", "json_schema"): _WHOLE_ANSWER,
+    ("regex", "json_schema"): _WHOLE_ANSWER,
+    ("choices", "prefix"): "start each choice with the prefix instead",
+    ("choices", "stop"): "a choice is always scored to its end",
+    ("regex", "stop"): "the pattern decides where a beam ends",
+    ("json_schema", "stop"): "the schema decides where a beam ends",
+}
 
 BackendName = Literal["auto", "vllm", "torch"]
 DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
@@ -30,6 +47,44 @@ def _early_stopping(value: object) -> object:
     return modes[str(value).lower()]
 
 
+def _texts(most: int, characters: int, strip: bool = True) -> BeforeValidator:
+    """Reads a list of texts, or a lone one. Repeats are dropped."""
+
+    def read(value: object) -> tuple[str, ...]:
+        if value == "":
+            return ()
+        items = value if isinstance(value, list | tuple) else [value]
+        if len(items) > most:
+            raise ValueError(f"Input holds {len(items):,} texts, and the limit is {most:,}")
+        if any(isinstance(item, bool) or not isinstance(item, str | int | float) for item in items):
+            raise ValueError("Input should be a text or a list of texts")
+        texts = [str(item).strip() if strip else str(item) for item in items]
+        if not all(texts):
+            raise ValueError(f"Input holds a blank text, at position {texts.index('') + 1}")
+        if (size := sum(map(len, texts))) > characters:
+            raise ValueError(f"Input holds {size:,} characters, and the limit is {characters:,}")
+        return tuple(dict.fromkeys(texts))
+
+    return BeforeValidator(read)
+
+
+def _schema(value: object) -> object:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    try:
+        text = value if isinstance(value, str) else json.dumps(value)
+        if len(text) > MAX_PATTERN_CHARACTERS:
+            raise ValueError(f"Input should have at most {MAX_PATTERN_CHARACTERS:,} characters")
+        schema = json.loads(text)
+    except (json.JSONDecodeError, TypeError, RecursionError) as error:
+        raise ValueError(f"Input is not JSON ({error})") from error
+    if not isinstance(schema, dict):
+        raise ValueError('Input should be a JSON object, such as {"type": "integer"}')
+    return schema
+
+
+_Text = Annotated[str, Field(min_length=1)]  # any constraint makes pydantic check the Unicode
+_Words = Annotated[tuple[_Text, ...], _texts(1000, 50_000)]
 _Number = BeforeValidator(_not_boolean)
 
 
@@ -83,20 +138,30 @@ class Options(BaseModel):
     distinct: bool = Field(
         False, description="Beams that spell the same words do not each take a slot."
     )
-    choices: tuple[str, ...] = Field(
+    choices: Annotated[tuple[_Text, ...], _texts(100_000, 2_000_000)] = Field(
         (), description="The only answers allowed, ranked by their exact probability."
     )
-    regex: str | None = Field(None, description="A regular expression that every beam matches.")
-    json_schema: str | dict[str, Any] | None = Field(
+    regex: Annotated[str | None, BeforeValidator(lambda value: None if value == "" else value)] = (
+        Field(
+            None,
+            max_length=MAX_PATTERN_CHARACTERS,
+            description="A regular expression that the whole of every beam matches.",
+        )
+    )
+    json_schema: Annotated[str | dict[str, Any] | None, BeforeValidator(_schema)] = Field(
         None, description="A JSON schema that every beam obeys."
     )
-    prefix: str = Field("", description="Text that every beam starts with.")
-    hotwords: tuple[str, ...] = Field((), description="Words or phrases to favour in the search.")
+    prefix: str = Field(
+        "", max_length=MAX_PROMPT_CHARACTERS, description="Text that every beam starts with."
+    )
+    hotwords: _Words = Field((), description="Words or phrases to favour in the search.")
     hotword_boost: Annotated[float, _Number] = Field(
         2.0, ge=0, le=50, description="How much each token of a hotword is favoured, in nats."
     )
-    banned_words: tuple[str, ...] = Field((), description="Words or phrases that no beam may use.")
-    stop: tuple[str, ...] = Field((), description="Texts that end a beam.")
+    banned_words: _Words = Field((), description="Words or phrases that no beam may use.")
+    stop: Annotated[tuple[_Text, ...], _texts(64, 10_000, strip=False)] = Field(
+        (), description="Texts that end a beam, and stay in it."
+    )
     min_tokens: Annotated[int, _Number] = Field(
         0, ge=0, description="The fewest tokens before a beam may end."
     )
@@ -115,14 +180,26 @@ class Options(BaseModel):
         None, description="Which of the served models to use. Default: the upload decides."
     )
 
+    @model_validator(mode="after")
+    def _refuse_clashes(self) -> Self:
+        for names, reason in _CLASHES.items():
+            if all(getattr(self, name) not in (None, "", ()) for name in names):
+                raise Refusal(f"{' and '.join(names)} cannot be used together: {reason}.")
+        return self
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Options":
         """Check users' values, where None means the default, and refuse the first bad one."""
         for name in values:
-            if name not in cls.model_fields:
+            if name not in cls.model_fields and name not in WIDTH_ALIASES:
                 raise Refusal(_unknown_option(str(name)))
+        given = _without_aliases(values)
         try:
-            return cls(**{name: value for name, value in values.items() if value is not None})
+            options = cls(**given)
+            if options.choices and "widths" not in given:  # enough for an exact ranking
+                width = min(len(options.choices), MAX_CHOICE_WIDTH)
+                return options.model_copy(update={"widths": (width,)})
+            return options
         except ValidationError as error:
             problem = error.errors()[0]
         if isinstance(cause := problem.get("ctx", {}).get("error"), Refusal):
@@ -130,6 +207,14 @@ class Options(BaseModel):
         reason = problem["msg"].removeprefix("Value error, ")
         reason = "it" + reason[reason.index(" ") :]
         raise Refusal(f"{problem['loc'][0]} cannot be {problem['input']!r:.40}: {reason}.")
+
+
+def _without_aliases(values: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in values.items() if value is not None}
+    schedules = {n: parse_widths(given.pop(n)) for n in ("widths", *WIDTH_ALIASES) if n in given}
+    if len(set(schedules.values())) > 1:
+        raise Refusal(f"The widths are given twice, as {' and '.join(schedules)}.")
+    return given | {"widths": schedules.popitem()[1]} if schedules else given
 
 
 def show_default(name: str) -> str:
@@ -140,6 +225,6 @@ def show_default(name: str) -> str:
 
 def _unknown_option(name: str) -> str:
     known = list(Options.model_fields)
-    if close := difflib.get_close_matches(name, known, n=1):
+    if close := difflib.get_close_matches(name, [*known, *WIDTH_ALIASES], n=1):
         return f"There is no option {name!r:.40}; did you mean {close[0]}?"
     return f"There is no option {name!r:.40}; the options are {', '.join(known)}."

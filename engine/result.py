@@ -16,7 +16,7 @@ class Output(Frozen):
     token_logprobs: list[float]
     logprob: float
     score: float
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "blocked"]
 
 
 class Beam(Output):

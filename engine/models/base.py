@@ -36,7 +36,8 @@ class Found:
     @classmethod
     def in_tree(cls, tree: Tree) -> "Found":
         beams, greedy = tree.beams(), tree.greedy()
-        return cls(beams, greedy, greedy.score > beams[0].score, greedy_left_at(tree))
+        wins = tree.greedy_obeys and greedy.score > beams[0].score
+        return cls(beams, greedy, wins, greedy_left_at(tree))
 
 
 @dataclass(frozen=True)

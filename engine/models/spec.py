@@ -2,8 +2,11 @@
 
 from engine.errors import Refusal
 from engine.models.base import Family
+from engine.models.steering import steering
 from engine.options import Options
-from engine.search.spec import SearchSpec
+from engine.search.spec import SearchSpec, Steering
+
+JSON_TOKENS = 256  # by default; a value that is cut off is of no use
 
 
 def search_spec(
@@ -20,12 +23,38 @@ def search_spec(
             f"max_tokens is {options.max_tokens:,}, but after the prompt "
             f"{family.model_id} has room for {room:,}."
         )
-    max_tokens = options.max_tokens or min(default_tokens, room)
+    steered = steering(family, options)
+    needed, cause = _fewest_tokens(family, options, steered)
+    if needed > (options.max_tokens or room):
+        limit = "max_tokens is" if options.max_tokens else f"{family.model_id} has room for"
+        raise Refusal(f"{cause} needs {needed:,} tokens, but {limit} {options.max_tokens or room}.")
+
+    if options.json_schema is not None:
+        default_tokens = max(default_tokens, JSON_TOKENS)
+    if steered.choices:
+        default_tokens = 0
+    max_tokens = options.max_tokens or min(needed + default_tokens, room)
+    widths = options.widths[:max_tokens]
+    if steered.choices:
+        # No step can hold more beams than there are choices, so no more rows are set aside.
+        widths = tuple(min(width, len(steered.choices)) for width in widths)
     return SearchSpec(
-        widths=options.widths[:max_tokens],
+        widths=widths,
         max_tokens=max_tokens,
         rules=family.rules,
         first_rules=family.first_rules,
-        length_penalty=options.length_penalty,
-        early_stopping=options.early_stopping,
+        length_penalty=0.0 if steered.choices else options.length_penalty,
+        early_stopping=False if steered.choices else options.early_stopping,
+        min_tokens=options.min_tokens,
+        steering=steered,
     )
+
+
+def _fewest_tokens(family: Family, options: Options, steered: Steering) -> tuple[int, str]:
+    """The least that max_tokens can be, and which option makes it so."""
+    needs = [(len(steered.prefix), "The prefix"), (options.min_tokens, "min_tokens")]
+    if steered.choices:
+        longest = max(steered.choices, key=len)
+        (text,) = family.vocabulary.texts([longest])
+        needs.append((len(longest) + 1, f"With its stop token, the choice {text!r:.40}"))
+    return max(needs)

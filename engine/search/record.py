@@ -5,10 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+# Greedy's marks, besides 0 for going on and 1 for having ended.
+UNFINISHED = -1  # max_tokens cut it off before it satisfied the pattern
+GAVE_UP = -2  # the pattern proved too complex, which ends the whole search
+
 
 @dataclass(frozen=True)
 class Record:
-    """One search's part of `Choices.pack()`: int32 [4, 1 + 2w], in the same column order."""
+    """One search's part of `Choices.pack()`: int32 [4, 1 + 2w], in the same column order.
+
+    A steered step adds a fifth row, of `marks`.
+    """
 
     data: NDArray[np.int32]
 
@@ -40,6 +47,14 @@ class Record:
         return self.data[3, :].view(np.float32)
 
     @property
+    def marks(self) -> NDArray[np.int32] | None:
+        """For a beam, the number of the answer that it completes, or 0.
+
+        It replaces any finished beam with the same number.
+        """
+        return self.data[4, :] if len(self.data) > 4 else None
+
+    @property
     def live(self) -> slice:
         """The columns of the beams that live on, best first. The beam of rank r is in 1 + r."""
         return slice(1, 1 + int(np.isfinite(self.totals[1 : 1 + self.width]).sum()))
@@ -47,5 +62,7 @@ class Record:
     def stopped(self, stop_tokens: frozenset[int]) -> list[int]:
         """The columns of the beams that this step finished."""
         first = 1 + self.width
+        if self.marks is not None:
+            return [first + at for at in np.flatnonzero(self.marks[first:]).tolist()]
         tokens = enumerate(self.tokens[first:].tolist(), start=first)
         return [at for at, token in tokens if token in stop_tokens and np.isfinite(self.totals[at])]

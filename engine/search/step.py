@@ -39,6 +39,11 @@ class Choices(NamedTuple):
         bits = (self.logprobs.view(torch.int32), self.totals.view(torch.int32))
         return torch.stack((self.parents.int(), self.tokens.int(), *bits), dim=1)
 
+    @classmethod
+    def unpack(cls, packed: Tensor) -> "Choices":
+        logprobs, totals = (packed[:, field].view(torch.float32) for field in (2, 3))
+        return cls(packed[:, 0].long(), packed[:, 1].long(), logprobs, totals)
+
 
 def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: Rules) -> Choices:
     """Choose the next tokens.
@@ -47,16 +52,14 @@ def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: R
     rows:   [S, 1 + P], each search's rows of `logits`: greedy's, then the beams' by rank.
     totals: [S, 1 + P], their summed log-probabilities, in float32.
     """
-    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    logprobs = masked_logprobs(logits, rules)
     vocabulary = logprobs.shape[1]
-    banned, is_stop = _masks(rules, vocabulary, logits.device)
-    if banned is not None:
-        logprobs.index_fill_(1, banned, -torch.inf)
+    _, is_stop = _masks(rules, vocabulary, logits.device)
 
     # Each beam can offer every stop token, so this many pairs always hold `width` that live on.
     beams = rows.shape[1] - 1
     count = width + beams * len(rules.stop_tokens)
-    pairs = _best_pairs(logprobs, rows[:, 1:], totals[:, 1:], count)
+    pairs = best_pairs(logprobs, rows[:, 1:], totals[:, 1:], count)
     living = pairs[:, :width]
     if rules.stop_tokens:
         stops = is_stop[pairs % vocabulary] & (pairs >= 0)
@@ -74,11 +77,17 @@ def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: R
     return Choices(parents, tokens, chosen, totals.gather(1, columns) + chosen)
 
 
-def _best_pairs(logprobs: Tensor, rows: Tensor, totals: Tensor, count: int) -> Tensor:
+def masked_logprobs(logits: Tensor, rules: Rules) -> Tensor:
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    banned, _ = _masks(rules, logits.shape[1], logits.device)
+    return logprobs if banned is None else logprobs.index_fill_(1, banned, -torch.inf)
+
+
+def best_pairs(logprobs: Tensor, rows: Tensor, totals: Tensor, count: int) -> Tensor:
     """The best `count` (beam, token) pairs in order, as `rank * V + token`: [S, count].
 
     They can only lie in the `count` chunks with the best maxima, so the vocabulary is read once
-    and never sorted.
+    and never sorted. Where there are too few pairs, the rest are negative.
     """
     vocabulary, device = logprobs.shape[1], logprobs.device
     whole, rest = divmod(vocabulary, CHUNK)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from engine.search.record import Record
+from engine.search.record import GAVE_UP, UNFINISHED, Record
 from engine.search.spec import SearchSpec
 
-FinishReason = Literal["stop", "length"]
+# Only greedy is ever "blocked": it came to a point where the options allowed no token.
+FinishReason = Literal["stop", "length", "blocked"]
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,19 @@ class Tree:
         self.finished: list[Leaf] = []  # best first
         self.beams_done = False
         self.greedy_leaf: Leaf | None = None
+        self.greedy_obeys = True  # False if it ended short of what the options demand
+        self.gave_up = False  # on a pattern that proved too complex
+        self._answers: dict[int, Leaf] = {}  # of steered steps, by their marks
 
     @property
     def done(self) -> bool:
         return self.beams_done and self.greedy_leaf is not None
+
+    @property
+    def rows_fed(self) -> int:
+        """The beams that went through the model, summed over the steps. Greedy is not counted."""
+        pairs = pairwise(self.records)
+        return sum(fed.live.stop - fed.live.start for fed, then in pairs if then.width)
 
     def add(self, record: Record) -> None:
         step = len(self.records)
@@ -52,19 +63,26 @@ class Tree:
         stop_tokens = self.spec.rules_at(step).stop_tokens
         is_last = step == self.spec.max_tokens - 1
 
+        mark = 0 if record.marks is None else record.marks[0]
+        if mark == GAVE_UP:
+            self.gave_up, self.finished, self.beams_done = True, [], True
+
         if self.greedy_leaf is None:
-            if record.tokens[0] in stop_tokens:
+            if record.totals[0] == -np.inf:
+                self.greedy_leaf = self.leaf(max(step - 1, 0), 0, "blocked")
+                self.greedy_obeys = False
+            elif record.tokens[0] in stop_tokens or mark > 0:
                 self.greedy_leaf = self.leaf(step, 0, "stop")
             elif is_last:
                 self.greedy_leaf = self.leaf(step, 0, "length")
+                self.greedy_obeys = bool(mark != UNFINISHED)
 
         if not self.beams_done:
             ended = [self.leaf(step, column, "stop") for column in record.stopped(stop_tokens)]
             if is_last:
                 ended += self.live_leaves(step)
             if ended:
-                ranked = sorted(self.finished + ended, key=lambda leaf: -leaf.score)
-                self.finished = ranked[: self.spec.beams_kept]
+                self._finish(ended, record)
             self.beams_done = is_last or not self._can_improve(record, length=step + 1)
 
     def beams(self) -> list[Hypothesis]:
@@ -104,6 +122,13 @@ class Tree:
             )
             for index, leaf in enumerate(leaves)
         ]
+
+    def _finish(self, ended: list[Leaf], record: Record) -> None:
+        leaves = self.finished + ended
+        if (marks := record.marks) is not None:
+            self._answers |= {int(marks[leaf.column]): leaf for leaf in ended if marks[leaf.column]}
+            leaves = list(self._answers.values())
+        self.finished = sorted(leaves, key=lambda leaf: -leaf.score)[: self.spec.beams_kept]
 
     def _can_improve(self, record: Record, length: int) -> bool:
         spec = self.spec

@@ -1,44 +1,12 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 
-from engine.search.batch import group_searches, padded
 from engine.search.record import Record
 from engine.search.spec import Rules, SearchSpec
 from engine.search.step import beam_step
-from engine.search.tree import Tree
+from tests.search.steered import run_together
 from tests.search.toy import Toy, assert_tree_is_right, batches
-
-
-class Run:
-    def __init__(self, model, spec):
-        self.model, self.tree = model, Tree(spec)
-        self.prefixes, self.totals = [(), ()], [0, 0]
-
-    def shape(self):
-        step = len(self.tree.records)
-        return self.tree.spec.rules_at(step), self.tree.spec.width(step)
-
-
-def run_together(pairs):
-    runs = [Run(*pair) for pair in pairs]
-    while active := [run for run in runs if not run.tree.done]:
-        for group in group_searches(active, Run.shape):
-            logits = torch.stack([run.model.logits(p) for run in group for p in run.prefixes])
-            numbers = iter(range(len(logits)))
-            rows = padded([[next(numbers) for _ in run.prefixes] for run in group], 0, np.int64)
-            totals = padded([run.totals for run in group], -np.inf, np.float32)
-            width, rules = max(run.shape()[1] for run in group), group[0].shape()[0]
-            choices = beam_step(logits, torch.tensor(rows), torch.tensor(totals), width, rules)
-            for run, packed in zip(group, choices.pack().numpy(), strict=True):
-                record = Record.cut(packed, run.shape()[1])
-                run.tree.add(record)
-                kept = range(record.live.stop)
-                pairs = zip(record.parents[kept], record.tokens[kept].tolist(), strict=True)
-                run.prefixes = [(*run.prefixes[parent + 1], token) for parent, token in pairs]
-                run.totals = record.totals[kept]
-    return [run.tree for run in runs]
 
 
 @settings(max_examples=300)

@@ -15,9 +15,12 @@ from engine.backends.torch.runners import load_runner
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
 from engine.models.prompt import Prompt
+from engine.models.steering import lexicon_for
 from engine.search.batch import group_searches, padded
 from engine.search.record import Record
 from engine.search.spec import Rules, SearchSpec
+from engine.search.steering.guide import Guide
+from engine.search.steering.step import steered_step
 from engine.search.step import beam_step
 from engine.search.tree import Tree
 
@@ -28,6 +31,7 @@ class _Search:
     """`rows` and `totals` hold greedy's entry, then the live beams' by rank."""
 
     cache: TreeCache
+    guide: Guide  # only if it is steered
 
     def __init__(self, prompt: Prompt, spec: SearchSpec, emit: Emit, token_bytes: int) -> None:
         self.prompt, self.spec, self.emit = prompt, spec, emit
@@ -79,6 +83,7 @@ class TorchBackend(Backend):
     ) -> None:
         self.runner, self.dtype = load_runner(family, dtype, device)
         self.device, self._device = device.type, device
+        self._family = family
         on_gpu = device.type == "cuda"
         memory = torch.cuda.mem_get_info()[1] if on_gpu else memory_limit()
         self._cache_budget = int(memory * memory_share / 2)
@@ -99,6 +104,8 @@ class TorchBackend(Backend):
                 f"{search.worst_bytes / 2**30:.1f} GiB of cache, but this engine has "
                 f"{self._cache_budget / 2**30:.1f}; lower the widths or max_tokens."
             )
+        if search.rules.steered:
+            search.guide = Guide(spec, lexicon_for(self._family, spec))
         self._waiting.append(search)
         self._wake.set()
         return search.abort
@@ -185,13 +192,13 @@ class TorchBackend(Backend):
     def _step(self, searches: list[_Search], states: list[Tensor]) -> None:
         starts = np.cumsum([0, *map(len, states)])
         rows = padded([s.rows + at for s, at in zip(searches, starts, strict=False)], 0, np.int64)
-        totals = padded([search.totals for search in searches], -np.inf, np.float32)
-        choices = beam_step(
-            self.runner.logits(torch.cat(states)),
-            torch.from_numpy(rows).to(self._device),
-            torch.from_numpy(totals).to(self._device),
-            max(1, *(search.width for search in searches)),
-            searches[0].rules,
-        )
-        for search, packed in zip(searches, choices.pack().cpu().numpy(), strict=True):
+        inputs = self.runner.logits(torch.cat(states)), torch.from_numpy(rows).to(self._device)
+        widths, rules = [search.width for search in searches], searches[0].rules
+        if rules.steered:
+            records = steered_step(*inputs, [search.guide for search in searches], widths, rules)
+        else:
+            totals = padded([search.totals for search in searches], -np.inf, np.float32)
+            on_device = torch.from_numpy(totals).to(self._device)
+            records = beam_step(*inputs, on_device, max(1, *widths), rules).pack().cpu().numpy()
+        for search, packed in zip(searches, records, strict=True):
             search.advance(Record.cut(packed, search.width))

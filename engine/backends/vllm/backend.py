@@ -18,6 +18,7 @@ from engine.backends.vllm.plan import worst_case_blocks
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
 from engine.models.prompt import Prompt
+from engine.models.steering import lexicon_for
 from engine.search.spec import SearchSpec
 from engine.threads import off_loop
 
@@ -33,6 +34,7 @@ class VllmBackend(Backend):
         self.device = config.device_config.device_type
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self._encoder_length = getattr(family.config, "max_source_positions", 0)
+        self._family, self._has_lexicon = family, False
         self._searches: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(
@@ -104,6 +106,7 @@ class VllmBackend(Backend):
         )
         dtype = self._config.model_config.dtype
         try:
+            await self._send_lexicon(order.spec)
             inputs = await off_loop(engine_input, prompt, request_id, self._encoder_length, dtype)
             async for output in self.engine.generate(inputs, params, request_id):
                 for record in wire.records_from_tokens(output.outputs[0].token_ids):
@@ -115,6 +118,14 @@ class VllmBackend(Backend):
         finally:
             self._searches.discard(task)
             emit(None)
+
+    async def _send_lexicon(self, spec: SearchSpec) -> None:
+        """It is megabytes long, so the workers get it once, and only if a search needs it."""
+        if not self._has_lexicon and (lexicon := lexicon_for(self._family, spec)):
+            await self.engine.collective_rpc(
+                "install_lexicon", args=(wire.lexicon_to_bytes(lexicon),)
+            )
+            self._has_lexicon = True
 
     async def _shut_down(self) -> None:
         searches = list(self._searches)

@@ -1,20 +1,24 @@
-"""The worker's side of every search in flight. Nothing here reads from the device.
+"""The worker's side of every search in flight. Only a steered step reads from the device.
 
 Shapes: S searches of a group, P and W beams in and out, N beam rows of a pass, B own blocks.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 
 from engine.backends.vllm.pages import copy_blocks
 from engine.backends.vllm.placement import place
 from engine.backends.vllm.plan import FIRST_SEAT, ROOT, SCRATCH, VOID, SearchPlan, group_width
 from engine.search.batch import padded
-from engine.search.step import beam_step, upload
+from engine.search.steering.guide import Guide
+from engine.search.steering.step import steered_step
+from engine.search.steering.text import Lexicon
+from engine.search.step import Choices, beam_step, upload
 
 
 class Beams:
@@ -31,6 +35,8 @@ class Beams:
         # The slot that last wrote into each block's content. Two rows' blocks are equal where
         # these are, which is up to their common ancestor.
         self._authors = self._slots.new_zeros((seats, max_blocks))
+        self.lexicon: Lexicon | None = None  # arrives before the first search that reads text
+        self.guides: dict[str, Guide] = {}  # of steered searches, by their leaders
         # Copies nothing, but compiles the kernel now and not in the middle of a search.
         copy_blocks(pages, self._authors[:1], self._authors[:1])
 
@@ -55,13 +61,15 @@ class Beams:
             np.array([rows[0] for rows in batch_rows]),
         )
         slots = self._slots[reads]  # [S, 1 + P]
-        choices = beam_step(
-            logits if is_whole_batch else logits[own],
-            rows.gather(1, slots),
-            self._totals[reads],
-            width,
-            group[0].rules,
-        )
+        inputs = logits if is_whole_batch else logits[own], rows.gather(1, slots)
+        if group[0].rules.steered:
+            packed = self._steer(*inputs, group)
+            choices = Choices.unpack(packed)
+            # Only the beams that are alive get a slot, so the next pass can leave the rest out.
+            widths = choices.totals[:, 1 : 1 + width].isfinite().sum(1, keepdim=True)
+        else:
+            choices = beam_step(*inputs, self._totals[reads], width, group[0].rules)
+            packed = choices.pack()
 
         living = slice(1, 1 + width)
         sources = slots.gather(1, choices.parents[:, living] + 1)  # [S, W]
@@ -72,7 +80,11 @@ class Beams:
         self._tokens[seats] = choices.tokens[:, living]
         self._sources[seats] = sources
         sampled[leaders] = choices.tokens[:, :1].to(sampled.dtype)
-        return choices.pack()
+        return packed
+
+    def forget(self, row_ids: Iterable[str]) -> None:
+        for row_id in row_ids:
+            self.guides.pop(row_id, None)
 
     def feed(
         self,
@@ -96,6 +108,13 @@ class Beams:
         copied = ((inherited != authors[seats]) | must_copy) & may_copy
         copy_blocks(self._pages, torch.where(copied.bool(), table[parents], targets), targets)
         authors[seats] = inherited.scatter_(1, current_block, slots)
+
+    def _steer(self, logits: Tensor, rows: Tensor, group: list[SearchPlan]) -> Tensor:
+        self.guides |= {p.row_ids[0]: Guide(p.spec, self.lexicon) for p in group if p.spec}
+        guides, widths = [self.guides[p.row_ids[0]] for p in group], [p.width for p in group]
+        with gpu_sync_allowed():
+            records = steered_step(logits, rows, guides, widths, group[0].rules)
+        return upload(torch.from_numpy(records), self._device)
 
     def _upload(self, *arrays: NDArray[np.generic]) -> list[Tensor]:
         """In one transfer, as int64."""

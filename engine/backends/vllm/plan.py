@@ -27,6 +27,7 @@ class SearchPlan:
     step: int
     width: int
     rules: Rules
+    spec: SearchSpec | None = None  # sent once, at the first step of a steered search
 
 
 @dataclass(frozen=True)

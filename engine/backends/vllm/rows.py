@@ -48,11 +48,22 @@ class Rows:
     def started(self) -> bool:
         return bool(self._borrowed)
 
+    @property
+    def awaits_record(self) -> bool:
+        return self._follows_record and len(self.tree.records) < self._step
+
+    @property
+    def _follows_record(self) -> bool:
+        """After a steered step, the next pass has rows only for the beams that it left alive."""
+        return self._step > 0 and self.order.spec.steering.applies_at(self._step - 1)
+
     def add_to(self, output: SchedulerOutput) -> SearchPlan:
         """Add this step's beams to a pass that already holds the leader."""
         spec, step, before = self.order.spec, self._step, self._in_batch
         searching = not self.tree.beams_done
         count = 1 + spec.width(step - 1) if step and searching else 1
+        if self._follows_record:
+            count = min(count, self.tree.records[step - 1].live.stop)
         columns = self._columns(step)
         self._allocate(count, columns)
 
@@ -75,6 +86,7 @@ class Rows:
             step=step,
             width=spec.width(step) if searching else 0,
             rules=spec.rules_at(step),
+            spec=spec if step == 0 and spec.steering.applies_at(0) else None,
         )
 
     def release(self) -> list[str]:

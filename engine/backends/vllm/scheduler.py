@@ -38,7 +38,7 @@ class BeamScheduler(Scheduler):
         self._admitted: dict[str, Rows] = {}
 
     def add_request(self, request: Request) -> None:
-        self._queued[request.request_id] = wire.order_from_args(request.sampling_params.extra_args)
+        self._queued[request.request_id] = wire.take_order(request.sampling_params.extra_args)
         super().add_request(request)
 
     def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
@@ -114,3 +114,9 @@ class BeamScheduler(Scheduler):
 
 class AsyncBeamScheduler(BeamScheduler, AsyncScheduler):
     """Schedules the next pass while the device is still on this one."""
+
+    def has_requests(self) -> bool:
+        # The engine then collects the pass in flight before it asks for another. Little is lost,
+        # since a steered step has made the host wait for that pass already.
+        waiting = any(rows.awaits_record for rows in self._admitted.values())
+        return not waiting and super().has_requests()

@@ -19,9 +19,9 @@ from vllm.v1.outputs import LogprobsLists, LogprobsTensors
 from engine.backends.vllm.plan import PassPlan, SearchPlan, group_width
 from engine.search.record import Record
 from engine.search.spec import SearchSpec
+from engine.search.steering.text import Lexicon
 
 _KEY = "mmbeam"
-_FIELDS = 4  # of a record
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,17 @@ def order_to_args(order: Order) -> dict[str, Any]:
     return {_KEY: msgspec.msgpack.encode(order)}
 
 
-def order_from_args(extra_args: dict[str, Any]) -> Order:
-    return msgspec.msgpack.decode(extra_args[_KEY], type=Order)
+def take_order(extra_args: dict[str, Any]) -> Order:
+    """Removes it, or it would travel on to the workers with every row that joins."""
+    return msgspec.msgpack.decode(extra_args.pop(_KEY), type=Order)
+
+
+def lexicon_to_bytes(lexicon: Lexicon) -> bytes:
+    return msgspec.msgpack.encode(lexicon)
+
+
+def lexicon_from_bytes(data: bytes) -> Lexicon:
+    return msgspec.msgpack.decode(data, type=Lexicon)
 
 
 def attach_plan(output: SchedulerOutput, plan: PassPlan) -> None:
@@ -59,21 +68,22 @@ def records_from_logprobs(
 ) -> Iterator[tuple[SearchPlan, Record]]:
     start = 0
     for group in plan.groups:
-        size = _FIELDS * (1 + 2 * group_width(group))
+        fields = 5 if group[0].rules.steered else 4
+        size = fields * (1 + 2 * group_width(group))
         for search in group:
-            packed = logprobs.logprob_token_ids[start : start + size].reshape(_FIELDS, -1)
+            packed = logprobs.logprob_token_ids[start : start + size].reshape(fields, -1)
             yield search, Record.cut(packed, search.width)
             start += size
 
 
 def record_to_tokens(record: Record) -> list[int]:
-    return [record.data.size, *record.data.ravel().tolist()]
+    return [*record.data.shape, *record.data.ravel().tolist()]
 
 
 def records_from_tokens(tokens: Sequence[int]) -> Iterator[Record]:
     """vLLM joins the outputs that a slow reader has not yet taken, so there may be several."""
     numbers = np.array(tokens, dtype=np.int32)
     while len(numbers):
-        end = 1 + numbers[0]
-        yield Record(numbers[1:end].reshape(_FIELDS, -1))
+        end = 2 + numbers[0] * numbers[1]
+        yield Record(numbers[2:end].reshape(numbers[:2]))
         numbers = numbers[end:]

@@ -33,6 +33,9 @@ class BeamWorker:
         hooks = _V2Hooks if self.vllm_config.use_v2_model_runner else _V1Hooks
         self._beam_hooks = hooks(self.model_runner, self.vllm_config)
 
+    def install_lexicon(self, data: bytes) -> None:
+        self._beam_hooks.beams.lexicon = wire.lexicon_from_bytes(data)
+
     def beam_usage(self) -> dict[str, int]:
         return self._beam_hooks.usage()
 
@@ -58,11 +61,15 @@ class _Hooks(ABC):
     def rows_held(self) -> int: ...
 
     def usage(self) -> dict[str, int]:
-        held = {"rows": self.rows_held(), "blocks": self.plan.blocks_in_use}
+        held = {
+            "rows": self.rows_held() + len(self.beams.guides),
+            "blocks": self.plan.blocks_in_use,
+        }
         return {"runner": self.version, **held, **self.counts}
 
     def execute_model(self, output: SchedulerOutput, *args: Any, **kwargs: Any) -> Any:
         self.plan = wire.attached_plan(output)
+        self.beams.forget(output.finished_req_ids)
         self.counts["passes"] += bool(output.total_num_scheduled_tokens)
         self.counts["tokens"] += output.total_num_scheduled_tokens
         self.counts["encoder_items"] += sum(map(len, output.scheduled_encoder_inputs.values()))

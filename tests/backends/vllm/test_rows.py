@@ -6,6 +6,7 @@ The toy model reads each row's prefix back out of the blocks, so one wrong copy 
 import os
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,17 +29,19 @@ from engine.backends.vllm.plan import FIRST_SEAT, PassPlan, worst_case_blocks
 from engine.backends.vllm.rows import Rows
 from engine.search.batch import group_searches
 from engine.search.spec import Rules, SearchSpec
+from tests.search.steered import LEXICON, assert_steered_tree_is_right, steered_batches
 from tests.search.toy import Toy, assert_tree_is_right, batches
 
 BLOCK = 3
 
 
 class PaperEngine:
-    def __init__(self, pairs, prompt_length, device="cpu"):
+    def __init__(self, pairs, prompt_length, device="cpu", lexicon=None):
         self.prompt_length, self.device = prompt_length, device
         self.pool = BlockPool(9000, enable_caching=False, hash_block_size=BLOCK)
         self.pages = torch.full((2, 9000, BLOCK), -1, dtype=torch.int32, device=device)
         self.beams = Beams(self.pages, max_rows=300, max_blocks=80)
+        self.beams.lexicon, self.rows_fed = lexicon, Counter()
         self.models, self.searches, self.tables, self.greedy = {}, {}, {}, {}
         seats = iter(range(FIRST_SEAT, 303))
         for name, (model, spec) in zip("abcd", pairs, strict=False):
@@ -72,6 +75,7 @@ class PaperEngine:
         plans, row_of = self.schedule(names)
         tokens = torch.tensor([self.greedy.get(row, -5) for row in row_of], dtype=torch.int32)
         self.beams.feed(tokens, plans, row_of, np.arange(len(row_of)))
+        self.rows_fed.update(row[0] for row in row_of if row not in names)
         steps = {plan.row_ids[0]: plan.step for plan in plans}
         logits = []
         for row, token in zip(row_of, tokens, strict=True):
@@ -111,6 +115,17 @@ def test_rows_hold_their_beams_caches_through_forks_joins_and_skipped_passes(pai
             ran_to_the_end = len(rows.tree.records) == rows.tree.spec.max_tokens
             assert used == rows.order.worst_case_blocks or not ran_to_the_end
     assert engine.pool.get_num_free_blocks() == free
+
+
+@settings(max_examples=80)
+@given(steered_batches(), st.integers(1, 7))
+def test_steered_searches_get_rows_only_for_their_live_beams(pairs, prompt_length):
+    engine = PaperEngine(pairs, prompt_length, lexicon=LEXICON)
+    engine.run(np.random.default_rng(0))
+    for name, rows in engine.searches.items():
+        assert_steered_tree_is_right(rows.tree, engine.models[name])
+        if rows.tree.spec.steering.applies_at(99):
+            assert engine.rows_fed[name] == rows.tree.rows_fed
 
 
 def test_copying_grows_linearly_with_length(monkeypatch):
