@@ -11,7 +11,7 @@ from engine.errors import Refusal
 from engine.search.schedule import parse_widths
 
 MAX_PROMPT_CHARACTERS = 200_000
-MAX_PATTERN_CHARACTERS = 50_000
+MAX_REGEX_CHARACTERS, MAX_SCHEMA_CHARACTERS = 5_000, 50_000
 MAX_CHOICE_WIDTH = 64  # by default, with choices
 
 # What TensorRT-LLM, vLLM and transformers call the widths.
@@ -23,6 +23,7 @@ _CLASHES = {
     ("choices", "json_schema"): _WHOLE_ANSWER,
     ("regex", "json_schema"): _WHOLE_ANSWER,
     ("choices", "prefix"): "start each choice with the prefix instead",
+    ("choices", "banned_words"): "leave those choices out instead",
     ("choices", "stop"): "a choice is always scored to its end",
     ("regex", "stop"): "the pattern decides where a beam ends",
     ("json_schema", "stop"): "the schema decides where a beam ends",
@@ -73,8 +74,8 @@ def _schema(value: object) -> object:
         return None
     try:
         text = value if isinstance(value, str) else json.dumps(value)
-        if len(text) > MAX_PATTERN_CHARACTERS:
-            raise ValueError(f"Input should have at most {MAX_PATTERN_CHARACTERS:,} characters")
+        if len(text) > MAX_SCHEMA_CHARACTERS:
+            raise ValueError(f"Input should have at most {MAX_SCHEMA_CHARACTERS:,} characters")
         schema = json.loads(text)
     except (json.JSONDecodeError, TypeError, RecursionError) as error:
         raise ValueError(f"Input is not JSON ({error})") from error
@@ -144,7 +145,7 @@ class Options(BaseModel):
     regex: Annotated[str | None, BeforeValidator(lambda value: None if value == "" else value)] = (
         Field(
             None,
-            max_length=MAX_PATTERN_CHARACTERS,
+            max_length=MAX_REGEX_CHARACTERS,
             description="A regular expression that the whole of every beam matches.",
         )
     )

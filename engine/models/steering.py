@@ -92,13 +92,14 @@ def _hotwords(family: Family, options: Options) -> tuple[Hotword, ...]:
 
 
 def _grammar(family: Family, options: Options, prefix: tuple[int, ...]) -> str:
-    if options.regex is not None:
-        name, grammar = "regex", regex_grammar(options.regex, family.leading_space)
-    elif isinstance(options.json_schema, dict):
-        name, grammar = "json_schema", json_grammar(options.json_schema, family.leading_space)
-    else:
-        return ""
+    name = "json_schema" if options.regex is None else "regex"
     try:
+        if options.regex is not None:
+            grammar = regex_grammar(options.regex, family.leading_space)
+        elif isinstance(options.json_schema, dict):
+            grammar = json_grammar(options.json_schema, family.leading_space)
+        else:
+            return ""
         pattern = Pattern.start(grammar, _lexicon(family))
         pattern.rehearse()
     except PatternError as error:
@@ -112,6 +113,8 @@ def _reason(error: str) -> str:
     """llguidance quotes the grammar that it was given, which is not what the user typed."""
     if re.search("fuel exhausted|too many|too big|too large|too complex|limit", error):
         return "it is too complex"
+    if "does not fetch" in error:
+        return "a $ref may point only inside the schema"
     if "lookarounds not supported" in error:
         return r"word boundaries such as \b, and anchors inside it, are not supported"
     found = re.search(r"^error: (.*)", error, re.MULTILINE)

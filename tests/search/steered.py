@@ -159,10 +159,20 @@ def bonus(tokens, spec):
     return max(best, *kept)
 
 
+def at_risk(path, spec):
+    return len(path.tokens) >= len(spec.steering.prefix) and banned_in(path.tokens, spec, True)
+
+
+def takes_a_risk(path, spec):
+    return len(path.tokens) > len(spec.steering.prefix) and at_risk(path, spec)
+
+
 def children(path, model, spec):
     length = len(path.tokens) + 1
     dictated = spec.steering.choices or length <= len(spec.steering.prefix)
     row = masked(model.next_logprobs([path.tokens])[0], RULES if dictated else spec.rules)
+    if at_risk(path, spec):
+        row[row < np.log(0.05)] = -np.inf
     paths = [Path((*path.tokens, token), path.logprob + row[token]) for token in range(len(row))]
     return [path for path in paths if np.isfinite(path.logprob) and permitted(path.tokens, spec)]
 
@@ -187,8 +197,7 @@ def beam_search(model, spec):
                 if len(live) + len(new) < width and not repeat:
                     new.append(path)
                 continue
-            at_risk = [banned_in(p.tokens, spec, True) for p in [*live, path]]
-            if sum(at_risk) <= (width + 1) // 2:
+            if sum(takes_a_risk(beam, spec) for beam in [*live, path]) <= width // 2:
                 live.append(path)
         live.sort(key=lambda path: -path.logprob)
         if steering.margin:
@@ -211,7 +220,8 @@ def beam_search(model, spec):
 def greedy(model, spec):
     path = Path((), np.float32(0))
     for _ in range(spec.max_tokens):
-        if not (options := children(path, model, spec)):
+        options = [c for c in children(path, model, spec) if not takes_a_risk(c, spec)]
+        if not options:
             return ended(path, spec, "blocked") if path.tokens else None
         path = max(options, key=lambda child: child.logprob)
         if has_ended(path.tokens, spec):

@@ -217,6 +217,12 @@ def test_a_banned_word_holds_in_every_spelling_and_spares_longer_words():
     ]
 
 
+def test_a_ban_is_not_dodged_by_running_two_words_together():
+    model = Script({"a| b": 0.9, "a|b": 0.02, "b| b": 0.001})
+    tree = run_alone(model, steered((2,), 3, 0.0, banned_words=("a",)))
+    assert texts(tree)[0] == text_of(tree.greedy().token_ids) == "b b"
+
+
 def test_a_margin_feeds_few_rows_where_the_model_is_sure():
     model = Script({"a| b| a| b| a": 0.6, "a| b| a| b| b": 0.4})
     wide, narrow = (run_alone(model, steered((8,), 7, margin=m)) for m in (None, 5.0))

@@ -86,15 +86,16 @@ class Pattern:
 
     def rehearse(self) -> None:
         """Take a few random paths, which sets off most patterns that would explode in a search."""
-        if not (self.complete or self.allowed().any()):
-            raise PatternError("no answer matches it; answers never start or end with white space")
-        choose = random.Random(0).choice
+        choose, dead_ends = random.Random(0).choice, 0
         for _ in range(_TRIALS):
             state = self
             for _ in range(_TRIAL_TOKENS):
                 if not len(tokens := np.flatnonzero(state.allowed())):
+                    dead_ends += not state.complete
                     break
                 state = state.after(int(tokens[choose(range(len(tokens)))]))
+        if dead_ends == _TRIALS:
+            raise PatternError("no answer matches it (none starts or ends with white space)")
 
     def _check(self) -> None:
         error = self._matcher.get_error()
@@ -104,6 +105,8 @@ class Pattern:
 
 def regex_grammar(regex: str, leading_space: bool) -> str:
     """The pattern holds for the text that users see, which has no white space at either end."""
+    if (len(regex) - len(regex.rstrip("\\"))) % 2:  # `regex_to_lark` would drop it
+        raise PatternError("it ends in a lone backslash")
     stripped = r"/(?s)(\S(.*\S)?)?/"
     return f"start: TEXT\nTEXT: {_space(leading_space)}(/{regex_to_lark(regex)}/ & {stripped})"
 

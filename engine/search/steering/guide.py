@@ -97,7 +97,7 @@ class Guide:
         if (greedy := self.greedy) is None:
             return None
         children = (self._paths.extend(greedy, pair.token, pair.logprob) for pair in pairs)
-        return next(filter(None, children), None)
+        return next((path for path in children if path and not self._paths.at_risk(path)), None)
 
     def _select(self, pairs: Iterable[Pair], width: int) -> tuple[list[Child], list[Child]]:
         """The beams that live on, best first, and those that finish."""
@@ -109,14 +109,13 @@ class Guide:
         # Choices are few and all wanted, so they are merged only once they have finished.
         merges = steering.distinct and not steering.choices
         rivals = Rivals([beam.trail for beam in self.beams]) if merges else None
-        # A beam that has just spelled a banned word is most likely lost, so others must survive.
-        risks_left = (width + 1) // 2
+        risks_left = width // 2  # so that some beams are sure to survive
         for parent, path in self._by_merit(pairs):
             if path.ended:
                 if len(live) + len(finished) < width and self._is_new(path):
                     finished.setdefault(self._paths.answer(path), (parent, path))
                 continue
-            risky = self._paths.at_banned_word(path.text)
+            risky = self._paths.at_risk(path)
             if (risky and not risks_left) or (rivals and not rivals.admit(parent, path.trail)):
                 continue
             risks_left -= risky

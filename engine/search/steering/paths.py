@@ -1,5 +1,6 @@
 """One beam on the host, and which tokens its own history lets it take."""
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -10,6 +11,10 @@ from engine.search.steering.distinct import Trail, extended
 from engine.search.steering.grammars import Allowed, Pattern, Trie
 from engine.search.steering.hotwords import Heat
 from engine.search.steering.text import Lexicon, Phrases, Text
+
+# A banned word may grow into a longer one only by a token that the model finds this likely.
+# Otherwise it would dodge a ban on "is" by writing "iswarm".
+LONGER_WORD = math.log(0.05)
 
 
 class Path(NamedTuple):
@@ -72,9 +77,10 @@ class Paths:
         piece = self._lexicon.piece(token) if self._lexicon else b""
         if steering.space_after_prefix and step == len(steering.prefix) and piece[:1] != b" ":
             return None
-        if token in self._spec.rules.stop_tokens:
-            if self.at_banned_word(path.text):
-                return None
+        stops = token in self._spec.rules.stop_tokens
+        if not forced and (stops or logprob < LONGER_WORD) and self._at_banned_word(path.text):
+            return None
+        if stops:
             return path._replace(tokens=tokens, logprob=logprob, total=total, ended=True)
 
         size = steering.no_repeat_ngram_size
@@ -84,7 +90,7 @@ class Paths:
         ended = not forced and step >= self._spec.min_tokens and self._stops(path.text, text)
         if self._banned and self._banned.closed_since(text.words, len(path.text.words)):
             return None
-        if (ended or step + 1 == self._spec.max_tokens) and self.at_banned_word(text):
+        if (ended or step + 1 == self._spec.max_tokens) and self._at_banned_word(text):
             return None
         return Path(
             tokens,
@@ -97,9 +103,9 @@ class Paths:
             ended,
         )
 
-    def at_banned_word(self, text: Text) -> bool:
-        """Such a text may go on only into a longer word."""
-        return self._banned is not None and self._banned.end(text.words, len(text.words))
+    def at_risk(self, path: Path) -> bool:
+        """It has just spelled a banned word, and is lost unless that grows into a longer one."""
+        return len(path.tokens) > len(self._steering.prefix) and self._at_banned_word(path.text)
 
     def answer(self, path: Path) -> Hashable:
         """Equal for the finished beams of which only the most probable is kept."""
@@ -108,6 +114,9 @@ class Paths:
         if self._steering.grammar:
             return path.text.raw.rstrip(), path.text.partial
         return path.tokens[:-1] if self._steering.choices else path.tokens
+
+    def _at_banned_word(self, text: Text) -> bool:
+        return self._banned is not None and self._banned.end(text.words, len(text.words))
 
     def _stops(self, before: Text, after: Text) -> bool:
         seen = len(before.raw)

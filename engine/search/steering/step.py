@@ -29,8 +29,7 @@ def steered_step(
     masks = [guide.masks(width) for guide, width in zip(guides, widths, strict=True)]
     logprobs = masked_logprobs(logits, rules)
     row_of = rows.cpu().numpy()
-    # One infinite logit makes a whole row NaN. Masks would hide that, so look first.
-    overflowed = logprobs[rows[:, 0], min(set(range(len(rules.banned) + 1)) - rules.banned)].isnan()
+    overflowed = logprobs[rows[:, 0]].amax(1).isnan()  # masks would hide it
     _mask(logprobs, row_of, masks)
 
     own_rows = np.arange(len(guides))[:, None]
@@ -42,11 +41,13 @@ def steered_step(
     for_beams = _ranked(scores, logprobs, row_of[:, 1:], offsets, 3 * widest + _SPARE, reach)
 
     packed = np.zeros((len(guides), 5, 1 + 2 * widest), np.int32)
+    totals = packed[:, 3].view(np.float32)
+    totals[:] = -np.inf
     for index, (guide, width) in enumerate(zip(guides, widths, strict=True)):
         data = guide.choose(for_greedy[index], for_beams[index], width).data
         packed[index, :, : 1 + width] = data[:, : 1 + width]
         packed[index, :, 1 + widest : 1 + widest + width] = data[:, 1 + width :]
-    packed[:, 3, 0].view(np.float32)[overflowed.cpu().numpy()] = np.nan
+    totals[overflowed.cpu().numpy(), 0] = np.nan
     return packed
 
 
