@@ -39,6 +39,13 @@ def abandon(decoder, media, at_step, **options):
     asyncio.run(run())
 
 
+def steps_of(decoder, media, **options):
+    async def run():
+        return [e async for e in decoder.stream(media, **options) if isinstance(e, Step)]
+
+    return asyncio.run(run())
+
+
 def backend_of(decoder):
     (backend,) = decoder._pool._backends.values()
     return backend

@@ -10,6 +10,7 @@ import torch
 
 from benchmarks.shapes import make_checkpoint
 from engine import Decoder
+from tests.backends.steered import assert_steering_equals_the_reference
 from tests.checks import (
     abandon,
     assert_beams,
@@ -64,6 +65,7 @@ def test_float32_equals_transformers_and_the_reference(case, device):
         assert constant.device == device
         assert_beams(constant.beams, oracle.generate(5, 40))
         assert_matches_reference(varied, oracle, oracle.spec((4, 32, 2, 16), 8))
+        assert_steering_equals_the_reference(decoder, media, oracle, **options)
         abandon(decoder, media, 2, widths=60, max_tokens=300, **options)
         wait_until(lambda: held(backend_of(decoder)) == 0)
 

@@ -8,6 +8,8 @@ import pytest
 import soundfile
 
 from engine import Decoder, Loading, Refusal, Result, Step
+from engine.search.steering.text import fold
+from tests.backends.steered import assert_steering_equals_the_reference
 from tests.checks import (
     abandon,
     assert_beams,
@@ -240,3 +242,66 @@ def test_empty_tiny_and_overlong_clips_are_each_followed_by_a_good_request(
         assert_works()
     assert not decode(decoder, recording(lambda speech, rate: speech[: rate // 100])).greedy.text
     assert_works()
+
+def test_steered_searches_share_passes_and_equal_the_reference(decoder, oracle):
+    assert_steering_equals_the_reference(decoder, SPEECH, oracle, language="en")
+
+
+def test_choices_are_scored_as_the_model_would_write_them(decoder, oracle):
+    (best,) = decode(decoder, SPEECH, widths=1, language="en").beams
+    choices = [best.text, 'It said: "no"', "but", f" {best.text} "]  # Whisper suppresses : and "
+    result = decode(decoder, SPEECH, choices=choices, widths=20, language="en")
+    assert sorted(beam.text for beam in result.beams) == sorted(choices[:3])
+    assert result.beams[0].token_ids == best.token_ids
+    assert all(beam.score == beam.logprob for beam in result.beams)
+    assert_rescores(result.beams, oracle)
+
+    many = [best.text, *(f"take {number}" for number in range(9999))]
+    assert decode(decoder, SPEECH, choices=many, widths=4, language="en").beams[0].text == best.text
+
+
+def test_a_prefix_of_the_answer_leads_to_the_answer(decoder):
+    (best,) = decode(decoder, SPEECH, widths=1, language="en").beams
+    prefix = "".join(best.token_texts[:5]) + " "
+    (beam,) = decode(decoder, SPEECH, widths=1, prefix=prefix, language="en").beams
+    assert beam.token_ids == best.token_ids
+    assert beam.token_logprobs == pytest.approx(best.token_logprobs, abs=1e-4)
+
+
+def test_words_steer_a_transcript_in_any_case(decoder):
+    options = {"widths": 4, "language": "en", "stop": "sunny"}
+    plain, hot, banned, distinct = decode_together(
+        decoder,
+        [
+            (SPEECH, options | extra)
+            for extra in (
+                {},
+                {"hotwords": "WEATHER", "hotword_boost": 6},
+                {"banned_words": ["TODAY", "war"]},
+                {"distinct": True},
+            )
+        ],
+    )
+    assert all(beam.text.endswith("sunny") and beam.finish_reason == "stop" for beam in plain.beams)
+    assert "weather" not in plain.beams[0].text and "weather" in hot.beams[0].text.lower()
+    assert hot.prompt == plain.prompt and hot.greedy.token_ids == plain.greedy.token_ids
+    assert all(
+        "today" not in fold(output.text).split() for output in (banned.greedy, *banned.beams)
+    )
+    assert "warm" in banned.beams[0].text
+    assert (
+        len({fold(b.text) for b in plain.beams}) < len({fold(b.text) for b in distinct.beams}) == 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"regex": "[a-z]{300}", "max_tokens": 3}, "No beam had satisfied the pattern after 3"),
+        ({"regex": "a a", "banned_words": "a"}, "no beam a way to go on"),
+    ],
+)
+def test_a_search_with_no_way_to_end_says_so(decoder, options, message):
+    with pytest.raises(Refusal, match=message):
+        decode(decoder, SPEECH, language="en", **options)
+    wait_until(lambda: held(backend_of(decoder)) == 0)

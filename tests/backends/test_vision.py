@@ -108,3 +108,10 @@ def test_a_search_that_can_never_fit_is_refused_and_the_next_one_works(decoder):
     with pytest.raises(Refusal, match=r"Width 1024 for 8000 tokens could need .* lower the widths"):
         decode(decoder, prompt="Hello", widths=1024, max_tokens=8000)
     assert len(decode(decoder, prompt="Hello", widths="20,40,60", max_tokens=4).beams) == 60
+
+
+def test_choices_and_patterns_get_the_tokens_that_the_model_would_use(decoder):
+    asked = {"prompt": "Is snow white? Answer yes or no.", "max_tokens": 6}
+    free = decode(decoder, **asked).beams[0]
+    for options in ({"choices": [free.text, "Maybe"]}, {"regex": r"(Yes|No)\.?"}):
+        assert decode(decoder, **asked, **options).beams[0].token_ids == free.token_ids

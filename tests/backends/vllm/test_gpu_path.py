@@ -7,10 +7,12 @@ from tests.checks import (
     abandon,
     assert_beams,
     assert_matches_reference,
+    assert_rescores,
     backend_of,
     decode,
     decode_together,
     held,
+    steps_of,
     wait_until,
 )
 from tests.engines import async_scheduling, needs_vllm
@@ -47,6 +49,17 @@ def test_speech(v2_runner):
         assert_matches_reference(varied, oracle, oracle.spec((2, 9, 1, 4), 7))
         assert_beams(longer.beams, oracle.generate(2, 34, early_stopping="never"))
 
+        # Rows follow the records, although the scheduler would otherwise run a step ahead.
+        before = backend_of(decoder).usage()["tokens"]
+        steps = steps_of(decoder, SPEECH, widths=6, margin=2, max_tokens=6, language="en")
+        fed = sum(1 + len(step.beams) for step in steps[:-1])
+        assert backend_of(decoder).usage()["tokens"] - before == len(oracle.prompt) + fed < 5 * 7
+        steered = [{"prefix": "but whenever", "widths": 2}, {"distinct": True, "widths": 3}, {}]
+        shared = {"max_tokens": 5, "language": "en"}
+        for result in decode_together(decoder, [(SPEECH, shared | options) for options in steered]):
+            assert_rescores([result.greedy, *result.beams[:3]], oracle)
+
+        abandon(decoder, SPEECH, 2, widths=6, language="en", distinct=True)
         abandon(decoder, SPEECH, 2, widths=6, language="en")
         wait_until(lambda: held(backend_of(decoder)) == 0)
         assert_beams(decode(decoder, SPEECH, widths=2, max_tokens=4).beams, oracle.generate(2, 4))
