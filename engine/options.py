@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -64,6 +65,8 @@ def _texts(most: int, characters: int, strip: bool = True) -> BeforeValidator:
             raise ValueError(f"Input holds a blank text, at position {texts.index('') + 1}")
         if (size := sum(map(len, texts))) > characters:
             raise ValueError(f"Input holds {size:,} characters, and the limit is {characters:,}")
+        if re.search(r"[\ud800-\udfff]", "".join(texts)):
+            raise ValueError("Input should be valid Unicode")
         return tuple(dict.fromkeys(texts))
 
     return BeforeValidator(read)
@@ -84,8 +87,7 @@ def _schema(value: object) -> object:
     return schema
 
 
-_Text = Annotated[str, Field(min_length=1)]  # any constraint makes pydantic check the Unicode
-_Words = Annotated[tuple[_Text, ...], _texts(1000, 50_000)]
+_Words = Annotated[tuple[str, ...], _texts(1000, 50_000)]
 _Number = BeforeValidator(_not_boolean)
 
 
@@ -139,7 +141,7 @@ class Options(BaseModel):
     distinct: bool = Field(
         False, description="Beams that spell the same words do not each take a slot."
     )
-    choices: Annotated[tuple[_Text, ...], _texts(100_000, 2_000_000)] = Field(
+    choices: Annotated[tuple[str, ...], _texts(100_000, 2_000_000)] = Field(
         (), description="The only answers allowed, ranked by their exact probability."
     )
     regex: Annotated[str | None, BeforeValidator(lambda value: None if value == "" else value)] = (
@@ -160,7 +162,7 @@ class Options(BaseModel):
         2.0, ge=0, le=50, description="How much each token of a hotword is favoured, in nats."
     )
     banned_words: _Words = Field((), description="Words or phrases that no beam may use.")
-    stop: Annotated[tuple[_Text, ...], _texts(64, 10_000, strip=False)] = Field(
+    stop: Annotated[tuple[str, ...], _texts(64, 10_000, strip=False)] = Field(
         (), description="Texts that end a beam, and stay in it."
     )
     min_tokens: Annotated[int, _Number] = Field(

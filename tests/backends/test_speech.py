@@ -243,6 +243,7 @@ def test_empty_tiny_and_overlong_clips_are_each_followed_by_a_good_request(
     assert not decode(decoder, recording(lambda speech, rate: speech[: rate // 100])).greedy.text
     assert_works()
 
+
 def test_steered_searches_share_passes_and_equal_the_reference(decoder, oracle):
     assert_steering_equals_the_reference(decoder, SPEECH, oracle, language="en")
 
