@@ -66,10 +66,8 @@ class _Ranker:
         rank = next((beam.rank for beam in beams if beam.token_ids == greedy["token_ids"]), None)
         if segments:
             agreed, left_at = joined_consensus(segments, beams), _first_departure(segments)
-            choices = segments[0].choices if len(segments) == 1 else None
         else:
             agreed, left_at = consensus(beams), found.greedy_left_at
-            choices = choice_set(beams, self._choices) if self._choices else None
         return {
             "beams": beams,
             "greedy": Output(**greedy),
@@ -79,7 +77,8 @@ class _Ranker:
             "consensus": agreed,
             "coverage": odds.total,
             "margin": odds.lead(beams[0].text),
-            "choices": choices,
+            "choices": choice_set(beams, self._choices) if self._choices else None,
+            "rows": found.rows + sum(segment.rows for segment in segments),
         }
 
     def _output(self, path: "Hypothesis") -> dict[str, Any]:

@@ -71,6 +71,7 @@ class Ranking(Frozen):
     coverage: float  # the beams' probabilities' sum
     margin: float | None  # nats by which beam 1's text is likelier than any other; can be negative
     choices: ChoiceSet | None  # None unless the request gave some
+    rows: int = 0  # beams fed to the model, summed over the steps; greedy is not counted
 
 
 class Segment(Ranking):

@@ -38,6 +38,8 @@ def verdict(ranking: Ranking) -> str:
     """How greedy fared against the beams, in one sentence."""
     if ranking.greedy_rank == 1:
         return "Greedy is also the best beam."
+    if ranking.greedy.finish_reason == "blocked":
+        return "Greedy reached a point where the options allowed no token."
     left_at = ranking.greedy_left_at
     left = "" if left_at is None else f"left the beam at step {left_at:,}"
     if ranking.greedy_wins:
@@ -49,6 +51,8 @@ def verdict(ranking: Ranking) -> str:
         outcome = "has the best beam's text in other tokens"
     elif gap >= 0:
         outcome = f"lost by {nats}"
+    elif ranking.greedy.score > ranking.beams[0].score and ranking.greedy.finish_reason == "length":
+        outcome = "was cut off before it met the options"
     else:
         outcome = f"lost on score, though it is {nats} likelier"
     return f"Greedy {place or 'is not among the beams'} and {outcome}."
@@ -76,7 +80,7 @@ def inert(line: str) -> str:
 
 
 def _row(label: str, output: Output, share: str) -> str:
-    cut = " [cut off]" if output.finish_reason == "length" else ""
+    cut = {"length": " [cut off]", "blocked": " [blocked]"}.get(output.finish_reason, "")
     return f"{label:>6} {output.score:8.3f} {output.logprob:9.2f} {share:>6}  {output.text}{cut}"
 
 

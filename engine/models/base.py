@@ -32,12 +32,13 @@ class Found:
     greedy: Hypothesis
     greedy_wins: bool
     greedy_left_at: int | None = None
+    rows: int = 0
 
     @classmethod
     def in_tree(cls, tree: Tree) -> "Found":
         beams, greedy = tree.beams(), tree.greedy()
         wins = tree.greedy_obeys and greedy.score > beams[0].score
-        return cls(beams, greedy, wins, greedy_left_at(tree))
+        return cls(beams, greedy, wins, greedy_left_at(tree), tree.rows_fed)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from engine import Options, Refusal
 from mmbeam_ui.batch import exports
-from mmbeam_ui.batch.jobs import Job, Setting, plan
+from mmbeam_ui.batch.jobs import Job, Setting, overlay, plan
 from mmbeam_ui.batch.manifest import OPTIONS, Manifest, read_manifest
 from mmbeam_ui.batch.runner import run_jobs
 from mmbeam_ui.batch.scoring import Outcome, summarise
@@ -39,7 +39,7 @@ class Batch:
         """Decode what `out` lacks, write the exports, and return each setting's summary."""
         settings = list({s.name: s for s in map(Setting.parse, self.compare or [""])}.values())
         for setting in settings:
-            Options.parse(self.options | setting.options)
+            Options.parse(overlay(self.options, setting.options))
         plot = self.plot or (self.out.with_suffix(".png") if len(settings) > 1 else None)
         try:
             self._check_outputs(plot)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from engine import Options, Refusal
+from engine.options import WIDTH_ALIASES
 from mmbeam_ui.batch.manifest import OPTIONS, Manifest, Row, field_name, typed_value
 
 _SAMPLE_BYTES = 16_384
@@ -73,7 +74,7 @@ def plan(
         copies: Counter[str] = Counter()
         for number, row in enumerate(manifest.rows, start=1):
             own = {n: v for n, v in row.fields.items() if n in OPTIONS and v not in (None, "")}
-            options, problem = flags | own | setting.options, row.problem
+            options, problem = overlay(flags, own, setting.options), row.problem
             try:
                 request = [_media(row), canonical(options), setup, setting.name]
             except Refusal as refusal:
@@ -83,6 +84,16 @@ def plan(
             copies[digest] += 1
             key = f"{digest}-{copies[digest]}"
             yield Job(number, row, setting.name, manifest.folder, options, setup, problem, key)
+
+
+def overlay(*layers: dict[str, Any]) -> dict[str, Any]:
+    """A later layer's options replace an earlier one's, under any of their names."""
+    options: dict[str, Any] = {}
+    widths = {"widths", *WIDTH_ALIASES}
+    for layer in layers:
+        replaced = widths if widths & layer.keys() else set()
+        options = {name: value for name, value in options.items() if name not in replaced} | layer
+    return options
 
 
 def canonical(options: dict[str, Any]) -> dict[str, Any]:

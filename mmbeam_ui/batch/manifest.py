@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 from engine import Options, Refusal
+from engine.options import WIDTH_ALIASES
 from mmbeam_ui.files import read_text
 from mmbeam_ui.flags import LISTS
 
-OPTIONS = frozenset(Options.model_fields)
+OPTIONS = frozenset({*Options.model_fields, *WIDTH_ALIASES})
 
 _KNOWN = OPTIONS | {"media", "reference"}
 _DECIMALS = [

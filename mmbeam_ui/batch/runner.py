@@ -44,8 +44,8 @@ async def run_jobs(
                 job = waiting.popleft()
                 running[asyncio.create_task(_decode(decoder, job))] = job, size
 
-            ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in [task for task in running if task.done()]:
                 job, error = running.pop(task)[0], task.exception()
                 if error is None:
                     result, now = task.result(), time.perf_counter()
@@ -61,7 +61,7 @@ async def run_jobs(
                             f"The batch stopped, as row after row failed: {_message(error)}"
                         )
                 else:
-                    waiting.appendleft(job)
+                    waiting.insert(suspects, job)
                     suspects += 1
     finally:
         for task in running:

@@ -71,7 +71,7 @@ class Outcome(NamedTuple):
             setting=stamp["setting"],
             seconds=stamp["seconds"],
             failed=result is None,
-            beam_rows=result.get("rows", 0) if result else 0,
+            beam_rows=result["rows"] if result else 0,
             score=score(str(reference), result) if result and reference is not None else None,
         )
 

@@ -29,6 +29,7 @@ def test_a_killed_batch_resumes(tmp_path, capfd):
     assert main(arguments) == 0
     (summary,) = json.loads(capfd.readouterr().out)
     assert (summary["rows"], summary["failed"], summary["words"]) == (5, 1, 10)
+    assert summary["beam_rows"] == 5 * 2 * 5  # rows, beams, and all tokens but the last
     lines = out.read_text().splitlines()
     assert lines[0] == saved[0]
     entries = sorted(map(json.loads, lines), key=lambda entry: entry["id"])

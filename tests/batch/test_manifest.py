@@ -94,7 +94,7 @@ def test_a_folder_gives_its_media_and_the_transcripts_beside_them(tmp_path):
 
 
 def test_a_setting_overrides_a_row_and_a_row_the_flags(read, tmp_path):
-    manifest = read("media,widths,language\nclips\\a.wav,2,de\n")
+    manifest = read("media,num_beams,language\nclips\\a.wav,2,de\n")
     setting = Setting.parse("20 40 distinct max-tokens=5 'hotwords=New York|Oslo'")
     (job,) = plan(manifest, {"language": "en", "detail": "high"}, [setting], {})
     assert job.files == [tmp_path / "clips" / "a.wav"]

@@ -123,6 +123,7 @@ def test_json_opens_with_the_schema_and_reads_back():
         (("b", 0.1), None, "is beam 2 and lost by 1.4 nats."),
         (("c", 0.01), 7, "left the beam at step 7 and lost by 3.7 nats."),
         (("c", 0.5), 2, "left the beam at step 2, yet beats every beam."),
+        (("c", 0.01, "blocked"), None, "reached a point where the options allowed no token."),
     ],
 )
 def test_the_verdict(greedy, left_at, sentence):

@@ -16,7 +16,8 @@ def test_json_is_what_python_gives(decoder, capfd):
     assert main(["decode", str(SPEECH), *flags.split(), *setup.split()]) == 0
     printed = json.loads(capfd.readouterr().out)
     options = {"max_tokens": 9, "length_penalty": -0.5, "early_stopping": "never"}
-    expected = decode(decoder, SPEECH, widths=[2, 5], language="en", **options).to_dict()
+    options |= {"language": "en", "detail": "high"}
+    expected = decode(decoder, SPEECH, widths=[2, 5], **options).to_dict()
     assert printed | {"timing": None} == expected | {"timing": None}
 
 
