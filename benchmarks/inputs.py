@@ -12,7 +12,9 @@ from PIL import Image
 from engine import Options
 from engine.backends.base import Backend
 from engine.media.upload import identify
+from engine.models import open_family
 from engine.models.base import Family
+from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Prompt
 from engine.search.spec import Rules, SearchSpec
 from engine.search.tree import Tree
@@ -50,6 +52,10 @@ def video(path: Path, size: tuple[int, int], seconds: int) -> Path:
                 packet.is_keyframe = original.is_keyframe
                 container.mux(packet)
     return path
+
+
+def family_of(model_id: str) -> Family:
+    return open_family(Checkpoint(model_id))
 
 
 class _Captured(Exception):  # noqa: N818

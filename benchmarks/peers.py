@@ -6,9 +6,8 @@ from typing import Any
 import torch
 import transformers as hf
 
-from benchmarks.inputs import IMAGE, SPEECH, prompt_for, run_searches
+from benchmarks.inputs import IMAGE, SPEECH, family_of, prompt_for, run_searches
 from engine.backends.select import has_gpu, start_backend
-from engine.models import family_of
 from engine.models.prompt import Prompt
 from engine.search.spec import SearchSpec
 
@@ -35,7 +34,7 @@ class Transformers:
         if audio := [prompt.audio.features for prompt in prompts if prompt.audio]:
             name, media, inputs = "input_features", audio, {"decoder_input_ids": ids}
         else:
-            media = [torch.cat([image.pixels for image in prompt.images]) for prompt in prompts]
+            media = [prompt.tensors()["pixel_values"][:, 0] for prompt in prompts]
             name, inputs = (
                 "pixel_values",
                 {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
@@ -58,8 +57,8 @@ class Transformers:
 
 def check_beams(model_id: str, backend_name: Any, **vllm_options: Any) -> None:
     """Stop the benchmark unless our beams, in float32, are transformers' in the same order."""
-    family = family_of(model_id)(model_id)
-    prompt = prompt_for(family, [IMAGE if family.sees else SPEECH], language="en")
+    family = family_of(model_id)
+    prompt = prompt_for(family, [IMAGE if family.checkpoint.info.sees else SPEECH], language="en")
     backend = start_backend(backend_name, family, "float32", 0.5, vllm_options)
     try:
         spec = SearchSpec((4,), 24, family.rules, family.first_rules)

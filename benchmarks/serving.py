@@ -35,7 +35,6 @@ from benchmarks.shapes import WHISPER, make_checkpoint
 from engine.backends.select import has_gpu
 from engine.media.audio import read_audio
 from engine.media.upload import identify
-from engine.models import family_of
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 
@@ -94,12 +93,12 @@ class _Case:
         self.times: Times = {}
         self.inputs = Path(tempfile.mkdtemp(dir=self._folder.parent))
         self.works = _works(self._folder.name)
-        self.family: Family = family_of(model)(model)
-        sixteen_bits = "bfloat16" if self.family.sees else "float16"
+        self.family: Family = inputs.family_of(model)
+        sixteen_bits = "bfloat16" if self.family.checkpoint.info.sees else "float16"
         self.dtype = sixteen_bits if has_gpu() else "float32"
 
     def files(self, work: Work) -> list[Path]:
-        if not self.family.sees:
+        if not self.family.checkpoint.info.sees:
             return [inputs.SPEECH]
         if work.is_video:
             return [inputs.video(self.inputs / "video.mp4", (320, 180), 10)]
@@ -146,8 +145,8 @@ def _ours(model: str, repeats: int, turn: Turn) -> Times:
 
 
 def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
-    from engine.backends.vllm.config import platform_settings
-    from engine.backends.vllm.inputs import engine_input
+    from engine.backends.vllm.config import model_settings, platform_settings
+    from engine.backends.vllm.inputs import Inputs
 
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "1" if has_gpu() else "0"  # as ours runs
     from vllm import LLM, RequestOutput, SamplingParams
@@ -156,14 +155,12 @@ def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
     case = _Case(model, repeats)
     family = case.family
     llm = LLM(
-        model,
+        **model_settings(family),
         load_format="dummy",
-        max_model_len=family.context_length,
-        limit_mm_per_prompt=family.limits,
         max_logprobs=128,
         **platform_settings(case.dtype, 1) | case.cache_settings(),
     )
-    length, dtype = getattr(family.config, "max_source_positions", 0), llm.model_config.dtype
+    build = Inputs(family, llm.renderer, llm.model_config).build
 
     def reset() -> None:
         llm.reset_prefix_cache()
@@ -176,7 +173,7 @@ def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
             for width in work.widths
         ]
         # `generate` would process the prompts again; this is what it calls next.
-        requests = (engine_input(prompt, os.urandom(8).hex(), length, dtype) for prompt in prompts)
+        requests = (build(prompt, os.urandom(8).hex()) for prompt in prompts)
         outputs = llm._render_and_run_requests(requests, params, RequestOutput, use_tqdm=False)
         return sum(len(output.outputs[0].token_ids) for output in outputs)
 

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import Table, Timed, isolated, ratio, require_same_tokens, seconds
-from benchmarks.inputs import SPEECH, prompt_for
+from benchmarks.inputs import SPEECH, family_of, prompt_for
 from benchmarks.peers import Transformers, check_beams, convert_for_faster_whisper
 from engine import Decoder
-from engine.models.whisper import Whisper
-from engine.options import DEFAULT_MODELS
+from engine.settings import CPU_MODELS
 
-MODEL = DEFAULT_MODELS[0]
+MODEL = CPU_MODELS[0]
 WIDTHS = (1, 5, 16)
 MAX_TOKENS = 444
 
@@ -54,7 +53,7 @@ def _ours(clips: list[Path], dtype: Any, together: bool) -> list[Run]:
 
 
 def _transformers(clips: list[Path]) -> list[Run]:
-    family, peer = Whisper(MODEL), Transformers(MODEL, "float32")
+    family, peer = family_of(MODEL), Transformers(MODEL, "float32")
 
     def transcribe(paths: list[Path], width: int) -> Transcripts:
         prompts = (prompt_for(family, [path], language="en") for path in paths)

@@ -12,19 +12,18 @@ from benchmarks.harness import (
     seconds,
     timed,
 )
-from benchmarks.inputs import IMAGE, never_stopping, prompt_for, tokens_generated
+from benchmarks.inputs import IMAGE, family_of, never_stopping, prompt_for, tokens_generated
 from benchmarks.peers import Transformers, check_beams
 from engine.backends.select import has_gpu, start_backend
-from engine.models.smolvlm import SmolVLM
-from engine.options import DEFAULT_MODELS
+from engine.settings import CPU_MODELS
 
-MODEL = DEFAULT_MODELS[1]
+MODEL = CPU_MODELS[1]
 TOKENS = 64
 WIDTHS = (1, 8, 64)
 
 
 def _ours(repeats: int) -> list[tuple[Timed, int]]:
-    family = SmolVLM(MODEL)
+    family = family_of(MODEL)
     prompt = prompt_for(family, [IMAGE])
     backend = start_backend("torch", family, "auto", 1)
     tokens_generated(backend, [(prompt, never_stopping(family, (2,), 2))])
@@ -39,7 +38,7 @@ def _ours(repeats: int) -> list[tuple[Timed, int]]:
 
 
 def _transformers(repeats: int) -> list[Timed]:
-    prompt = prompt_for(SmolVLM(MODEL), [IMAGE])
+    prompt = prompt_for(family_of(MODEL), [IMAGE])
     peer = Transformers(MODEL, "bfloat16" if has_gpu() else "float32")
 
     def generate(width: int, tokens: int = TOKENS) -> int:

@@ -14,12 +14,13 @@ from engine.errors import EngineError, Refusal
 from engine.events import Loading, Prepared, Progress, Step
 from engine.limits import Limits
 from engine.media.upload import identify
-from engine.options import DEFAULT_MODELS, BackendName, DtypeName, Options
+from engine.options import BackendName, DtypeName, Options
 from engine.received import ModelInfo
 from engine.report import report
 from engine.result import Result, Timing
 from engine.search.spec import SearchSpec
 from engine.search.tree import Tree
+from engine.settings import Settings
 from engine.threads import off_loop
 
 if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
@@ -43,7 +44,7 @@ class Decoder:
 
     def __init__(
         self,
-        models: str | Sequence[str] = DEFAULT_MODELS,
+        models: str | Sequence[str] | None = None,
         backend: BackendName = "auto",
         dtype: DtypeName = "auto",
         limits: str | Mapping[str, float] | Limits | None = None,
@@ -53,14 +54,21 @@ class Decoder:
         for name, value, kind in (("backend", backend, BackendName), ("dtype", dtype, DtypeName)):
             if value not in get_args(kind):
                 raise Refusal(f"{name} cannot be {value!r}; use {', '.join(get_args(kind))}.")
-        self.models = (models,) if isinstance(models, str) else tuple(dict.fromkeys(models))
-        if not self.models:
-            raise Refusal("There must be at least one model to serve.")
+        if models is not None:
+            models = (models,) if isinstance(models, str) else tuple(dict.fromkeys(models))
+            if not models:
+                raise Refusal("There must be at least one model to serve.")
         self.limits = Limits.parse(limits)
-        self._backend, self._dtype, self._trust_remote_code = backend, dtype, trust_remote_code
-        self._vllm_options = vllm_options or {}
+        self._settings = Settings(
+            models, backend, dtype, self.limits, trust_remote_code, vllm_options or {}
+        )
         self._pool: ModelPool | None = None
         self._lock = threading.Lock()
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """With none given, the defaults for this hardware."""
+        return self._settings.models or self._open_pool().model_ids
 
     @property
     def backend(self) -> str:
@@ -69,7 +77,7 @@ class Decoder:
 
     def describe(self) -> list[ModelInfo]:
         """What each served model takes. Loads no weights, but refuses a model that cannot run."""
-        return self._open_pool().describe()
+        return [checkpoint.info for checkpoint in self._open_pool().checkpoints()]
 
     async def decode(self, media: Media = None, /, **options: Any) -> Result:
         return await self._run(media, options, lambda event: None)
@@ -111,7 +119,7 @@ class Decoder:
         identified = time.perf_counter()
 
         pool = await off_loop(self._open_pool)
-        family = await off_loop(pool.pick, uploads, options.model)
+        family = await off_loop(pool.pick, uploads, options)
         picked = time.perf_counter()
         job = await off_loop(family.prepare, uploads, options)
         prepared = time.perf_counter()
@@ -136,9 +144,7 @@ class Decoder:
         with self._lock:
             from engine.pool import ModelPool
 
-            self._pool = self._pool or ModelPool(
-                self.models, self._backend, self._dtype, self._vllm_options
-            )
+            self._pool = self._pool or ModelPool(self._settings)
             return self._pool
 
 

@@ -16,6 +16,7 @@ class Limits(BaseModel):
     audio: int = Field(default=16, ge=0, description="recordings in one request")
     image: int = Field(default=64, ge=0, description="images in one request")
     video: int = Field(default=10, ge=0, description="videos in one request")
+    tokens: int = Field(default=16384, ge=16, description="of a prompt and its answer together")
     megabytes: float = Field(default=2000, gt=0, description="of one file")
     minutes: float = Field(default=180, gt=0, description="of one recording or video")
     megapixels: float = Field(default=120, gt=0, description="of one image or frame")

@@ -33,8 +33,6 @@ _CLASHES = {
 BackendName = Literal["auto", "vllm", "torch"]
 DtypeName = Literal["auto", "float32", "bfloat16", "float16"]
 
-DEFAULT_MODELS = ("openai/whisper-tiny", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
-
 
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):

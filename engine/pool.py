@@ -1,70 +1,63 @@
 """The served models: which one takes an upload, and loading each on its first use."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
 
 from engine.backends.base import Backend
-from engine.backends.select import choose_backend, start_backend
+from engine.backends.select import choose_backend, default_models, start_backend
 from engine.errors import EngineError, Refusal, first_line
 from engine.media.upload import Upload
-from engine.models import family_of
+from engine.models import open_family
 from engine.models.base import Family
-from engine.options import BackendName, DtypeName
-from engine.received import ModelInfo
+from engine.models.checkpoint import Checkpoint
+from engine.options import Options
+from engine.settings import Settings
+
+_WHISPER_WEIGHT = 0.4  # of the memory that a chat model gets
 
 
 class ModelPool:
     """Every method may block, so call them off the event loop."""
 
-    def __init__(
-        self,
-        model_ids: Sequence[str],
-        backend: BackendName,
-        dtype: DtypeName,
-        vllm_options: Mapping[str, Any],
-    ) -> None:
-        self.model_ids = model_ids
-        self.backend_name, self.warnings = choose_backend(backend)
-        self._dtype, self._vllm_options = dtype, vllm_options
-        self._families: dict[str, Family] = {}
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.model_ids = settings.models or default_models()
+        self.backend_name, self.warnings = choose_backend(settings.backend)
+        self._checkpoint = cache(
+            lambda name: Checkpoint(name, settings.limits, settings.trust_remote_code)
+        )
+        self._family = cache(open_family)
         self._backends: dict[str, Backend] = {}
         # One load at a time: vLLM sizes its cache from the memory that it sees change.
         self._loading = threading.Lock()
         self._reading = threading.Lock()
         self._closings = 0
 
-    def kinds(self) -> dict[str, type[Family]]:
-        return {model_id: family_of(model_id) for model_id in self.model_ids}
-
-    def describe(self) -> list[ModelInfo]:
-        return [
-            ModelInfo(
-                id=name,
-                limits={"image": 64, "video": 10} if kind.sees else {"audio": 1},
-                takes_prompt=kind.sees,
-                sees=kind.sees,
-                hears=not kind.sees,
-                context_length=8192,
-            )
-            for name, kind in self.kinds().items()
-        ]
-
-    def pick(self, uploads: Sequence[Upload], model_id: str | None) -> Family:
-        """The first model that takes the uploads. A video goes to one that sees it, if any."""
-        if model_id and model_id not in self.model_ids:
+    def checkpoints(self, only: str | None = None) -> list[Checkpoint]:
+        if only and only not in self.model_ids:
             served = ", ".join(self.model_ids)
-            raise Refusal(f"The model {model_id!r:.80} is not served here; choose from {served}.")
-        kinds = {model_id: family_of(model_id)} if model_id else self.kinds()
-        able = [name for name, kind in kinds.items() if kind.objection(uploads) is None]
+            raise Refusal(f"The model {only!r:.80} is not served here; choose from {served}.")
+        with self._reading:
+            return [self._checkpoint(name) for name in ([only] if only else self.model_ids)]
+
+    def pick(self, uploads: Sequence[Upload], options: Options) -> Family:
+        """The first of the models that suit the request best."""
+        objections = {each: each.objection(uploads) for each in self.checkpoints(options.model)}
+        able = [each for each, objection in objections.items() if objection is None]
         if not able:
-            reasons = (f"{n} takes {k.takes}, but {k.objection(uploads)}" for n, k in kinds.items())
-            raise Refusal(f"No model can take this request: {'; '.join(reasons)}.")
-        name = min(able, key=lambda name: not kinds[name].sees)
-        if name not in self._families:
-            with self._reading:
-                self._families[name] = self._families.get(name) or _read(kinds[name], name)
-        return self._families[name]
+            reasons = "; ".join(filter(None, objections.values()))
+            raise Refusal(f"No model can take this request: {reasons}.")
+
+        def misfit(checkpoint: Checkpoint) -> tuple[bool, ...]:
+            return (
+                bool(options.task and uploads) and not checkpoint.is_whisper,
+                any(checkpoint.role(upload) != upload.modality for upload in uploads),
+                bool(options.prompt.strip()) == checkpoint.is_whisper,
+            )
+
+        with self._reading:
+            return self._family(min(able, key=misfit))
 
     def running(self, family: Family) -> Backend | None:
         backend = self._backends.get(family.model_id)
@@ -77,11 +70,13 @@ class ModelPool:
                 return backend
             if dead := self._backends.pop(family.model_id, None):
                 dead.close()
-            share = 1 / len(self.model_ids)
+            weights = {c: _WHISPER_WEIGHT if c.is_whisper else 1 for c in self.checkpoints()}
+            share = weights[family.checkpoint] / sum(weights.values())
+            dtype, options = self._settings.dtype, self._settings.vllm_options
             try:
-                backend = start_backend(
-                    self.backend_name, family, self._dtype, share, self._vllm_options
-                )
+                backend = start_backend(self.backend_name, family, dtype, share, options)
+            except Refusal:
+                raise
             except Exception as error:
                 raise EngineError(
                     f"The {self.backend_name} backend could not start {family.model_id}: "
@@ -98,10 +93,3 @@ class ModelPool:
         self._closings += 1
         while self._backends:
             self._backends.popitem()[1].close()
-
-
-def _read(kind: type[Family], model_id: str) -> Family:
-    try:
-        return kind(model_id)
-    except (OSError, ValueError) as error:
-        raise Refusal(f"The model {model_id!r} cannot be loaded: {first_line(error)}.") from error

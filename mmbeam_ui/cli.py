@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from engine import EngineError, Refusal
 from engine.limits import Limits
-from engine.options import DEFAULT_MODELS, BackendName, DtypeName
+from engine.options import BackendName, DtypeName
 from mmbeam_ui.flags import add_option_flags, given_options, refuse_swallowed_files
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         nargs="+",
         metavar="ID",
-        help=f"The models to serve, as hub ids or folders. Default: {' '.join(DEFAULT_MODELS)}",
+        help="The models to serve, as hub ids or folders. Default: by the hardware.",
     )
     serve.add_argument("--host", help="The address to listen on. Default: 127.0.0.1")
     serve.add_argument("--port", type=int, help="Default: the first free one from 7860")
@@ -193,7 +193,7 @@ def _decoder(arguments: argparse.Namespace) -> Iterator["Decoder"]:
 
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        models = arguments.model or DEFAULT_MODELS
+        models = arguments.model
         with Decoder(
             models, arguments.backend, arguments.dtype, arguments.limit, arguments.trust_remote_code
         ) as decoder:

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,14 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.checks")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a family's tiny checkpoint."""
+    from tests.tiny import checkpoint
+
+    return partial(checkpoint, root=tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture(scope="session")

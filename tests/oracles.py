@@ -1,22 +1,24 @@
 """transformers, used as its own documentation says, to check the engine against."""
 
+from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
+import numpy as np
 import torch
 import transformers as hf
 from PIL import Image
+from torch.nn.functional import pad
 from transformers.video_utils import VideoMetadata
 
+from benchmarks.inputs import IMAGE, SPEECH, VIDEO
 from engine.media.audio import read_audio
 from engine.media.upload import identify
 from engine.media.video import read_video
-from engine.options import DEFAULT_MODELS
 from engine.search.spec import Rules, SearchSpec
+from engine.settings import CPU_MODELS
 
-WHISPER, SMOLVLM = DEFAULT_MODELS
-ASSETS = Path(__file__).parents[1] / "assets"
-SPEECH, IMAGE, VIDEO = (ASSETS / name for name in ("speech.flac", "house.png", "ball.mp4"))
+WHISPER, SMOLVLM = CPU_MODELS
+__all__ = ["IMAGE", "SPEECH", "VIDEO"]
 
 
 @cache
@@ -32,7 +34,8 @@ class Oracle:
 
     def spec(self, widths, max_tokens, **options):
         config = self.model.generation_config
-        stops, banned = frozenset([config.eos_token_id]), frozenset(config.suppress_tokens or ())
+        stops = frozenset(torch.tensor(config.eos_token_id).flatten().tolist())
+        banned = frozenset(config.suppress_tokens or ())
         first = Rules(stops, banned | frozenset(config.begin_suppress_tokens or ()))
         return SearchSpec(tuple(widths), max_tokens, Rules(stops, banned), first, **options)
 
@@ -125,3 +128,61 @@ class Seeing(Oracle):
         if self.seen is not None:
             embeddings = self.model.model.inputs_merger(ids, embeddings, self.seen)
         return {"input_ids": ids, "inputs_embeds": embeddings}
+
+
+class Asking(Oracle):
+    """Any chat model, through one call of its processor, and with no cache at all."""
+
+    def __init__(self, model_id, question, *paths, frames=4, **settings):
+        config = hf.AutoConfig.from_pretrained(model_id)
+        name = config.architectures[0].replace("OmniFor", "OmniThinkerFor")
+        self.model = getattr(hf, name).from_pretrained(model_id, dtype=torch.float32)
+        self.model.requires_grad_(False)
+        processor = hf.AutoProcessor.from_pretrained(model_id)
+        uploads, media = list(map(identify, paths)), defaultdict(list)
+        for upload in uploads:
+            if upload.modality == "image":
+                media["images"].append(Image.open(upload.path).convert("RGB"))
+            elif upload.modality == "audio":
+                media["audio"].append(read_audio(upload, 16000).samples)
+            else:
+                clip = read_video(upload, frames)
+                indices = [round(time * 1000) for time in clip.times]
+                media["videos"].append(np.stack(clip.frames))
+                # Qwen2.5-VL takes the frames' rate as their share of the total, times `fps`.
+                total = (indices[-1] - indices[0]) * frames / max(frames - 1, 1)
+                media["video_metadata"].append(VideoMetadata(total, 1000, frames_indices=indices))
+                settings["do_sample_frames"] = False
+        content = question
+        if hasattr(processor, "tokenizer"):
+            content = [*({"type": u.modality} for u in uploads), {"type": "text", "text": question}]
+        turns = [{"role": "user", "content": content}]
+        text = getattr(processor, "tokenizer", processor).apply_chat_template(
+            turns, chat_template=processor.chat_template, add_generation_prompt=True, tokenize=False
+        )
+        self.inputs = dict(processor(text=[text], return_tensors="pt", **media, **settings))
+        self.inputs.pop("video_metadata", None)
+        self.prompt = self.inputs["input_ids"][0].tolist()
+
+    def logits(self, ids, last):
+        grown, rows = ids.shape[1] - len(self.prompt), []
+        for row in ids:
+            inputs = self.inputs | {"input_ids": row[None]}
+            inputs["attention_mask"] = torch.ones_like(row)[None]
+            if "mm_token_type_ids" in inputs:
+                inputs["mm_token_type_ids"] = pad(inputs["mm_token_type_ids"], (0, grown))
+            rows.append(self.model(**inputs, use_cache=False).logits[:, -last:])
+        return torch.cat(rows)
+
+    def generate_inputs(self, width):
+        # Its own way of copying inputs for each beam interleaves the tiles of several files.
+        def expand(expand_size, input_ids, is_encoder_decoder, **inputs):
+            def copies(name, value):
+                axis = value.ndim - 2 if name == "position_ids" else 0
+                return torch.cat([value] * expand_size, axis)
+
+            tensors = {n: copies(n, v) for n, v in inputs.items() if torch.is_tensor(v)}
+            return copies("", input_ids), inputs | tensors
+
+        self.model._expand_inputs_for_generation = expand
+        return self.inputs

@@ -13,6 +13,9 @@ from engine.backends.base import Backend
 from engine.errors import Refusal
 from engine.models.base import Family
 from engine.options import BackendName, DtypeName
+from engine.settings import CPU_MODELS, GPU_MODELS
+
+_ROOMY_GPU_BYTES = 20 * 2**30  # a 24 GB card reports about 22 GiB
 
 
 def choose_backend(name: BackendName) -> tuple[Literal["vllm", "torch"], list[str]]:
@@ -47,18 +50,23 @@ def has_gpu() -> bool:
     return not os.environ.get("SPACES_ZERO_GPU") and torch.cuda.is_available()
 
 
+def default_models() -> tuple[str, ...]:
+    roomy = has_gpu() and torch.cuda.get_device_properties(0).total_memory >= _ROOMY_GPU_BYTES
+    return GPU_MODELS if roomy else CPU_MODELS
+
+
 def start_backend(
     name: Literal["vllm", "torch"],
     family: Family,
     dtype: DtypeName,
     memory_share: float,
-    vllm_options: Mapping[str, Any],
+    vllm_options: Mapping[str, Any] | None = None,
 ) -> Backend:
     """Load the weights. `memory_share` is this model's part of the device. Blocks."""
     if name == "vllm":
         from engine.backends.vllm.backend import VllmBackend
 
-        return VllmBackend(family, dtype, memory_share, **vllm_options)
+        return VllmBackend(family, dtype, memory_share, **vllm_options or {})
 
     from engine.backends.torch.backend import TorchBackend
 

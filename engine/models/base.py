@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from PIL.Image import Image
-from transformers import AutoConfig, AutoProcessor, GenerationConfig
+from transformers import GenerationConfig
 
 from engine.media.upload import Upload
+from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Prompt
 from engine.models.vocabulary import Vocabulary
 from engine.options import Options
@@ -69,21 +70,19 @@ class Job:
 class Family(ABC):
     """One model's processor and rules. It holds no weights."""
 
-    takes: ClassVar[str]  # in words, for messages
-    sees: ClassVar[bool]
-
     leading_space = True  # an answer's first word is tokenised with a space before it
-    context_length: int
-    limits: dict[str, int]  # the most items of each modality in one prompt; a missing key is 0
+    encoder_length = 0  # positions that cross-attention reads
 
-    def __init__(self, model_id: str) -> None:
-        self.model_id = model_id
-        self.config: Any = AutoConfig.from_pretrained(model_id)
-        self.processor: Any = AutoProcessor.from_pretrained(model_id)
-        self.generation: Any = GenerationConfig.from_pretrained(model_id)
+    def __init__(self, checkpoint: Checkpoint, tokenizer: Any) -> None:
+        self.checkpoint, self.model_id = checkpoint, checkpoint.model_id
+        self.config, self.context_length = checkpoint.config, checkpoint.info.context_length
+        try:
+            self.generation: Any = GenerationConfig.from_pretrained(self.model_id)
+        except OSError:  # the file is optional
+            self.generation = GenerationConfig.from_model_config(checkpoint.text_config)
 
         eos = self.generation.eos_token_id
-        stops = [*(eos if isinstance(eos, list) else [eos]), self.processor.tokenizer.eos_token_id]
+        stops = [*(eos if isinstance(eos, list) else [eos]), tokenizer.eos_token_id]
         self.rules = Rules(
             stop_tokens=frozenset(token for token in stops if token is not None),
             banned=frozenset(self.generation.suppress_tokens or ()),
@@ -92,16 +91,8 @@ class Family(ABC):
             self.rules.stop_tokens,
             self.rules.banned | frozenset(self.generation.begin_suppress_tokens or ()),
         )
-        self.vocabulary = Vocabulary(
-            self.processor.tokenizer,
-            self.config.get_text_config().vocab_size,
-            self.rules.stop_tokens,
-        )
-
-    @classmethod
-    @abstractmethod
-    def objection(cls, uploads: Sequence[Upload]) -> str | None:
-        """Why this family cannot take these uploads, as a clause, or None if it can."""
+        size = checkpoint.text_config.vocab_size
+        self.vocabulary = Vocabulary(tokenizer, size, self.rules.stop_tokens)
 
     @abstractmethod
     def prepare(self, uploads: Sequence[Upload], options: Options) -> Job:

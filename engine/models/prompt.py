@@ -1,7 +1,9 @@
 """A model's input after preprocessing. Both backends take exactly these tensors and tokens."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -13,15 +15,24 @@ class Spectrogram:
 
 
 @dataclass(frozen=True, eq=False)
-class Tiles:
-    """One image or video frame."""
+class Item:
+    """One image, video or stretch of audio."""
 
-    pixels: Tensor  # [tiles, 3, size, size]
-    positions: list[int]  # of the prompt tokens that its embeddings replace
+    modality: str
+    tensors: Mapping[str, Tensor]  # the processor's, for this item alone; they join along axis 0
+    places: list[int]  # of the prompt tokens that its embeddings replace
 
 
 @dataclass(frozen=True)
 class Prompt:
     token_ids: list[int]
-    audio: Spectrogram | None = None
-    images: tuple[Tiles, ...] = ()
+    audio: Spectrogram | None = None  # for Whisper's encoder
+    items: tuple[Item, ...] = ()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All the items', as transformers' models take them."""
+        names = {name for item in self.items for name in item.tensors}
+        return {
+            name: torch.cat([item.tensors[name] for item in self.items if name in item.tensors])
+            for name in names
+        }

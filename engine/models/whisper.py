@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 
 import regex
+from transformers import AutoProcessor
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from engine.errors import Refusal
 from engine.media.audio import Samples, read_audio
 from engine.media.upload import Upload
 from engine.models.base import Family, Job, Search
+from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Prompt, Spectrogram
 from engine.models.spec import search_spec
 from engine.models.transcription import Impression, Plan, Transcription
@@ -27,14 +29,11 @@ _JOINS_ON = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-
 
 
 class Whisper(Family):
-    takes = "one recording"
-    sees = False
-
-    def __init__(self, model_id: str) -> None:
-        super().__init__(model_id)
-        self.context_length = self.config.max_target_positions
-        self.limits = {"audio": 1}
-        self.extractor = self.processor.feature_extractor
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        processor = AutoProcessor.from_pretrained(checkpoint.model_id, trust_remote_code=False)
+        super().__init__(checkpoint, processor.tokenizer)
+        self.extractor = processor.feature_extractor
+        self.encoder_length = self.config.max_source_positions
         if not hasattr(self.generation, "no_timestamps_token_id"):
             raise ValueError(
                 "its generation_config.json lacks Whisper's token ids; copy its base model's"
@@ -46,12 +45,6 @@ class Whisper(Family):
         size = self.vocabulary.size
         silent = frozenset(range(min(self.rules.stop_tokens), size))
         self.vocabulary = _SegmentVocabulary(self.vocabulary.tokenizer, size, silent)
-
-    @classmethod
-    def objection(cls, uploads: Sequence[Upload]) -> str | None:
-        if len(uploads) != 1:
-            return f"the request has {len(uploads) or 'no'} files"
-        return None if uploads[0].has_sound else f"{uploads[0].name} has no audio track"
 
     def prepare(self, uploads: Sequence[Upload], options: Options) -> Job:
         (upload,) = uploads

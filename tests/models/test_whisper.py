@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from benchmarks.inputs import family_of
 from engine import Decoder, Refusal, Step
 from engine.media.audio import read_audio
 from engine.media.upload import identify
-from engine.models.whisper import Whisper
 from engine.options import Options
 from tests.checks import assert_beams, assert_same, decode
 from tests.media.files import write_talkie
@@ -99,7 +99,7 @@ def test_translation_equals_transformers(decoder):
 
 
 def test_checkpoints_that_cannot_translate_say_so():
-    whisper, request = Whisper(WHISPER), ([identify(SPEECH)], Options(task="translate"))
+    whisper, request = family_of(WHISPER), ([identify(SPEECH)], Options(task="translate"))
     assert not whisper.prepare(*request).run.__self__.warnings
     whisper.config.encoder_layers = 32  # turbo's, over its 4 decoder layers
     assert "not trained to translate" in whisper.prepare(*request).run.__self__.warnings[0]
@@ -126,7 +126,7 @@ def test_each_language_of_a_recording_is_kept(decoder, tmp_path, outside_media, 
     ],
 )
 def test_segments_join_as_their_script_does(segments, whole):
-    vocabulary = Whisper(WHISPER).vocabulary
+    vocabulary = family_of(WHISPER).vocabulary
     pieces = [piece for text in segments for piece in vocabulary.pieces(vocabulary.encode(text))]
     assert "".join(pieces).strip() == whole
 

@@ -158,9 +158,6 @@ class TorchBackend(Backend):
         return self._waiting.popleft()
 
     def _run_pass(self) -> None:
-        tokens = [token for search in self._active for token in search.tokens]
-        positions = [s.cache.prompt_length + s.step - 1 for s in self._active for _ in s.tokens]
-        embeddings = [self.runner.embed(tokens)] if tokens else []
         if newcomer := self._admit():
             self._active.append(newcomer)
             started = self.runner.start(
@@ -168,31 +165,22 @@ class TorchBackend(Backend):
             )
             if started is None:
                 return
-            prompt, newcomer.cache = started
-            embeddings.append(prompt)
-            positions += range(len(prompt))
-        if not self._active:
+            logits, newcomer.cache = started
+            self._step([newcomer], logits)
+        if not (running := [search for search in self._active if not search.tree.done]):
             return
-        hidden = self.runner.forward(
-            torch.cat(embeddings),
-            torch.tensor(positions, device=self._device),
-            [search.cache for search in self._active],
-        )
-        ends = np.cumsum([search.cache.rows for search in self._active])
-        # Of a prompt's positions, only the last has a next token to choose.
-        states = {
-            search: hidden[end - max(len(search.tokens), 1) : end]
-            for search, end in zip(self._active, ends, strict=True)
-        }
-        for searches in group_searches(
-            self._active, lambda s: (s.rules, max(s.width, len(s.rows)))
-        ):
-            self._step(searches, [states[search] for search in searches])
+        groups = group_searches(running, lambda s: (s.rules, max(s.width, len(s.rows))))
+        running = [search for group in groups for search in group]
+        tokens = [token for search in running for token in search.tokens]
+        logits = self.runner.advance(tokens, [search.cache for search in running])
+        sizes = [sum(search.cache.rows for search in group) for group in groups]
+        for group, own in zip(groups, logits.split(sizes), strict=True):
+            self._step(group, own)
 
-    def _step(self, searches: list[_Search], states: list[Tensor]) -> None:
-        starts = np.cumsum([0, *map(len, states)])
+    def _step(self, searches: list[_Search], logits: Tensor) -> None:
+        starts = np.cumsum([0, *(search.cache.rows for search in searches)])
         rows = padded([s.rows + at for s, at in zip(searches, starts, strict=False)], 0, np.int64)
-        inputs = self.runner.logits(torch.cat(states)), torch.from_numpy(rows).to(self._device)
+        inputs = logits, torch.from_numpy(rows).to(self._device)
         widths, rules = [search.width for search in searches], searches[0].rules
         if rules.steered:
             records = steered_step(*inputs, [search.guide for search in searches], widths, rules)

@@ -13,7 +13,7 @@ from vllm.sampling_params import RequestOutputKind
 from engine.backends.base import Backend, Emit
 from engine.backends.vllm import wire
 from engine.backends.vllm.config import engine_config
-from engine.backends.vllm.inputs import engine_input
+from engine.backends.vllm.inputs import Inputs
 from engine.backends.vllm.plan import worst_case_blocks
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
@@ -33,7 +33,7 @@ class VllmBackend(Backend):
         self._config = config = engine_config(family, dtype, memory_share, overrides)
         self.device = config.device_config.device_type
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
-        self._encoder_length = getattr(family.config, "max_source_positions", 0)
+        self._encoder_length = family.encoder_length
         self._family, self._has_lexicon = family, False
         self._searches: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
@@ -42,12 +42,10 @@ class VllmBackend(Backend):
         )
         self._thread.start()
         try:
-            self.engine = self.call(_start(config))
+            self.engine, self._inputs = self.call(_start(family, config))
         except BaseException:
             self._stop_loop()
             raise
-        # The configured limits may name what the model cannot take; these are the true ones.
-        self.limits = dict(self.engine.renderer.get_mm_processor().info.allowed_mm_limits)
 
     def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], bool]:
         if not self.alive:
@@ -75,9 +73,6 @@ class VllmBackend(Backend):
 
     def _check(self, prompt: Prompt, spec: SearchSpec) -> wire.Order:
         """A search that can never fit would block the queue for ever, so refuse it here."""
-        for modality, count in (("image", len(prompt.images)), ("audio", int(bool(prompt.audio)))):
-            if count > (limit := self.limits.get(modality, 0)):
-                raise Refusal(f"The request has {count} {modality} items; the limit is {limit}.")
         cache, rows = self._config.cache_config, self._config.scheduler_config.max_num_seqs
         if spec.peak_rows > rows:
             raise Refusal(f"Width {spec.peak_rows - 1} is over this engine's limit of {rows - 1}.")
@@ -104,13 +99,14 @@ class VllmBackend(Backend):
             output_kind=RequestOutputKind.DELTA,
             extra_args=wire.order_to_args(order),
         )
-        dtype = self._config.model_config.dtype
         try:
             await self._send_lexicon(order.spec)
-            inputs = await off_loop(engine_input, prompt, request_id, self._encoder_length, dtype)
+            inputs = await off_loop(self._inputs.build, prompt, request_id)
             async for output in self.engine.generate(inputs, params, request_id):
                 for record in wire.records_from_tokens(output.outputs[0].token_ids):
                     emit(record)
+        except Refusal as refusal:
+            emit(refusal)
         except Exception as error:
             failure = EngineError(f"vLLM failed: {first_line(error.__cause__ or error)}.")
             failure.__cause__ = error
@@ -140,11 +136,11 @@ class VllmBackend(Backend):
         self._thread.join()
 
 
-async def _start(config: VllmConfig) -> AsyncLLMEngine:
+async def _start(family: Family, config: VllmConfig) -> tuple[AsyncLLMEngine, Inputs]:
     engine = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
     try:
         await engine.collective_rpc("install_beam_search")
+        return engine, Inputs(family, engine.renderer, config.model_config)
     except BaseException:
         engine.shutdown()
         raise
-    return engine

@@ -8,6 +8,7 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from engine.backends.base import MAX_ROWS
+from engine.backends.vllm.inputs import engine_modality
 from engine.errors import EngineError
 from engine.models.base import Family
 
@@ -40,13 +41,30 @@ def platform_settings(dtype: str, memory_share: float) -> dict[str, Any]:
     }
 
 
+def model_settings(family: Family) -> dict[str, Any]:
+    checkpoint = family.checkpoint
+    settings = {
+        "model": family.model_id,
+        "max_model_len": family.context_length,
+        "trust_remote_code": checkpoint.trusted,
+        "generation_config": "vllm",  # a checkpoint's sampling defaults are not for us
+    }
+    if checkpoint.traits.modalities:
+        limits = {name: checkpoint.info.limits.get(name, 0) for name in ("audio", "image", "video")}
+        if limits["video"] and not limits[engine_modality(family, "video")]:
+            limits["image"] = 1  # or vLLM would not load the encoder
+        settings["limit_mm_per_prompt"] = limits
+    if not checkpoint.is_whisper:
+        # Layers with a sliding window then share the others' block table, so one copy forks all.
+        settings["disable_hybrid_kv_cache_manager"] = True
+    return settings
+
+
 def engine_config(
     family: Family, dtype: str, memory_share: float, overrides: Mapping[str, Any]
 ) -> VllmConfig:
     settings = {
-        "model": family.model_id,
-        "max_model_len": family.context_length,
-        "limit_mm_per_prompt": dict(family.limits),
+        **model_settings(family),
         "mm_processor_cache_gb": 0,
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
@@ -58,6 +76,9 @@ def engine_config(
     scheduling = config.scheduler_config
     scheduler = "AsyncBeamScheduler" if scheduling.async_scheduling else "BeamScheduler"
     scheduling.scheduler_cls = f"{_PACKAGE}.scheduler.{scheduler}"
+    if not family.encoder_length:  # one video may fill the context
+        budget = max(scheduling.encoder_cache_size, family.context_length)
+        scheduling.encoder_cache_size = scheduling.max_num_encoder_input_tokens = budget
     return config
 
 
@@ -68,7 +89,7 @@ def _check(config: VllmConfig) -> None:
         "speculative decoding": config.speculative_config is not None,
         "a KV connector": config.kv_transfer_config is not None,
         "priority scheduling": scheduling.policy != "fcfs",
-        "M-RoPE": config.model_config.uses_mrope,  # rows are not given the prompt
+        "recurrent layers": config.model_config.is_hybrid or config.model_config.is_attention_free,
     }
     for feature, used in unsupported.items():
         if used:

@@ -2,7 +2,12 @@
 
 import torch
 from torch import Tensor
-from vllm.v1.kv_cache_interface import CrossAttentionSpec, FullAttentionSpec, KVCacheConfig
+from vllm.v1.kv_cache_interface import (
+    CrossAttentionSpec,
+    FullAttentionSpec,
+    KVCacheConfig,
+    SlidingWindowSpec,
+)
 
 from engine.errors import EngineError
 
@@ -11,8 +16,8 @@ def decoder_group(config: KVCacheConfig) -> int:
     """The one cache group that differs between beams."""
     specs = [group.kv_cache_spec for group in config.kv_cache_groups]
     own = [index for index, spec in enumerate(specs) if not isinstance(spec, CrossAttentionSpec)]
-    if len(own) != 1 or type(specs[own[0]]) is not FullAttentionSpec:
-        raise EngineError("Only models with full attention in every layer are supported.")
+    if len(own) != 1 or type(specs[own[0]]) not in (FullAttentionSpec, SlidingWindowSpec):
+        raise EngineError("Only caches of full or sliding-window attention can be forked.")
     return own[0]
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class _Hooks(ABC):
     def __init__(self, runner: Any, config: Any) -> None:
         if not config.cache_config.get_resolved_kv_cache_layout().is_block_compact:
             raise EngineError("The cache layout must keep each block's heads together.")
-        self.runner = runner
+        self.runner, self._uses_mrope = runner, config.model_config.uses_mrope
         self.beams = Beams(
             view_pages(runner.kv_cache_config, runner.kv_caches[0]),
             max_rows=config.scheduler_config.max_num_seqs,
@@ -59,6 +59,16 @@ class _Hooks(ABC):
 
     @abstractmethod
     def rows_held(self) -> int: ...
+
+    def joining_rows(self) -> Iterator[tuple[str, list[str]]]:
+        """Each leader with the rows that join it in this pass.
+
+        With M-RoPE a token's position is not its index. The runner works the difference out from
+        a request's prompt, which rows do not have, so they take their leader's.
+        """
+        for plan in (plan for group in self.plan.groups for plan in group):
+            if self._uses_mrope and plan.joining:
+                yield plan.row_ids[0], plan.row_ids[-plan.joining :]
 
     def usage(self) -> dict[str, int]:
         held = {
@@ -99,7 +109,11 @@ class _V1Hooks(_Hooks):
         return len(self.runner.requests)
 
     def prepare_inputs(self, *args: Any) -> Any:
-        result, runner = self._prepare_inputs(*args), self.runner
+        runner, states = self.runner, self.runner.requests
+        for leader, rows in self.joining_rows():
+            for row in rows:
+                states[row].mrope_position_delta = states[leader].mrope_position_delta
+        result = self._prepare_inputs(*args)
         self.feed(runner.input_ids.gpu, runner.input_batch.req_ids, runner.query_start_loc.np)
         return result
 
@@ -114,6 +128,18 @@ class _V2Hooks(_Hooks):
         super().__init__(runner, config)
         self._prepare_inputs, runner.prepare_inputs = runner.prepare_inputs, self.prepare_inputs
         runner.sample = self.sample
+        if rope := getattr(runner.model_state, "rope_state", None):
+            self._write_positions, rope.apply_staged_writes = (
+                rope.apply_staged_writes,
+                self.write_positions,
+            )
+
+    def write_positions(self) -> None:
+        deltas = self.runner.model_state.rope_state.prefill_delta.np
+        index = self.runner.req_states.req_id_to_index
+        for leader, rows in self.joining_rows():
+            deltas[[index[row] for row in rows]] = deltas[index[leader]]
+        self._write_positions()
 
     def rows_held(self) -> int:
         return int(self.runner.req_states.num_reqs)

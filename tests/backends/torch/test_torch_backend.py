@@ -90,7 +90,9 @@ def test_an_abort_stops_the_vision_encoder_between_tiles():
     with Decoder(SMOLVLM, "torch", "float32") as decoder:
         decode(decoder, prompt="Hello", max_tokens=1)
         backend = backend_of(decoder)
-        backend.runner.encoder.register_forward_pre_hook(lambda *_: tiles.append(1))
+        backend.runner.model.model.vision_model.register_forward_pre_hook(
+            lambda *_: tiles.append(1)
+        )
         asyncio.run(cancel_early())
         wait_until(lambda: backend.searches_held == 0)
     assert len(tiles) <= 2

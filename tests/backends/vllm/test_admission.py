@@ -6,7 +6,6 @@ from benchmarks.inputs import run_searches
 from benchmarks.shapes import make_checkpoint
 from engine import Decoder, EngineError, Refusal
 from engine.models.prompt import Prompt
-from engine.models.smolvlm import SmolVLM
 from engine.search.spec import SearchSpec
 from tests.checks import assert_beams, decode, held, run_search, wait_until
 from tests.engines import needs_vllm
