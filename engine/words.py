@@ -3,7 +3,7 @@
 import unicodedata
 from functools import lru_cache
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"

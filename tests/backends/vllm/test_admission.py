@@ -16,7 +16,7 @@ pytestmark = needs_vllm
 
 @pytest.fixture(scope="module")
 def family(tmp_path_factory):
-    return SmolVLM(make_checkpoint("vlm-toy", tmp_path_factory.mktemp("models"), weights=True))
+    return family_of(make_checkpoint("vlm-toy", tmp_path_factory.mktemp("models"), weights=True))
 
 
 @pytest.fixture(scope="module")
