@@ -14,11 +14,11 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import torch
 
-from benchmarks import interfaces, serving, speech, vision
+from benchmarks import interfaces, options, serving, speech, vision
 from benchmarks.harness import Table, isolated
 from benchmarks.shapes import SMOLVLM, WHISPER
 
-SUITES = ("serving", "speech", "vision", "interfaces")
+SUITES = ("serving", "speech", "vision", "options", "interfaces")
 
 
 def main() -> None:
@@ -43,6 +43,7 @@ def main() -> None:
             "serving": lambda: serving.run(scratch, arguments.shapes, repeats, arguments.peers),
             "speech": lambda: speech.run(scratch, arguments.clips),
             "vision": lambda: vision.run(repeats),
+            "options": lambda: options.run(repeats),
             "interfaces": lambda: interfaces.run(scratch, repeats),
         }
         for name in arguments.suites:

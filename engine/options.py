@@ -95,52 +95,60 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     prompt: str = Field(
-        "",
+        default="",
         max_length=MAX_PROMPT_CHARACTERS,
         description="What to ask about the images or video. With no file, the whole input.",
     )
     widths: Annotated[tuple[int, ...], BeforeValidator(parse_widths)] = Field(
-        (4, 8),
+        default=(4, 8),
         description="Beams kept after each token; the last width repeats. 16x3,4 is 16,16,16,4.",
     )
     max_tokens: Annotated[int | None, _Number] = Field(
-        None,
+        default=None,
         ge=1,
         description="The most tokens to generate. Default: 64, or all that Whisper has room for.",
     )
     length_penalty: Annotated[float, _Number] = Field(
-        1.0, ge=-10, le=10, description="Score = logprob / length ** this. Higher favours length."
+        default=1.0,
+        ge=-10,
+        le=10,
+        description="Score = logprob / length ** this. Higher favours length.",
     )
     early_stopping: Annotated[bool | Literal["never"], BeforeValidator(_early_stopping)] = Field(
-        False,
+        default=False,
         description="Once enough beams have finished: true stops at once, false when no live "
         "beam beats them now, never when none ever could.",
     )
     language: str | None = Field(
-        None, description="The spoken language, as a code or name (en, German). Default: detect."
+        default=None,
+        description="The spoken language, as a code or name (en, German). Default: detect.",
     )
     task: Literal["transcribe", "translate"] | None = Field(
-        None,
+        default=None,
         description="For Whisper. translate writes English; either one sends a video to a model "
         "that hears it. Default: transcribe.",
     )
     start: Annotated[float | None, _Number] = Field(
-        None, ge=0, description="The second at which to start listening. Default: 0."
+        default=None, ge=0, description="The second at which to start listening. Default: 0."
     )
     end: Annotated[float | None, _Number] = Field(
-        None, gt=0, description="The second at which to stop listening. Default: the file's end."
+        default=None,
+        gt=0,
+        description="The second at which to stop listening. Default: the file's end.",
     )
     detail: Literal["low", "high"] = Field(
-        "low", description="low shows the model one tile for each image; high, up to 17."
+        default="low", description="low shows the model one tile for each image; high, up to 17."
     )
     frames: Annotated[int | None, _Number] = Field(
-        None, ge=1, description="Frames taken from each video. Default: one a second, from 4 to 8."
+        default=None,
+        ge=1,
+        description="Frames taken from each video. Default: one a second, from 4 to 8.",
     )
     distinct: bool = Field(
-        False, description="Beams that spell the same words do not each take a slot."
+        default=False, description="Beams that spell the same words do not each take a slot."
     )
     choices: Annotated[tuple[str, ...], _texts(100_000, 2_000_000)] = Field(
-        (), description="The only answers allowed, ranked by their exact probability."
+        default=(), description="The only answers allowed, ranked by their exact probability."
     )
     regex: Annotated[str | None, BeforeValidator(lambda value: None if value == "" else value)] = (
         Field(
@@ -150,35 +158,43 @@ class Options(BaseModel):
         )
     )
     json_schema: Annotated[str | dict[str, Any] | None, BeforeValidator(_schema)] = Field(
-        None, description="A JSON schema that every beam obeys."
+        default=None, description="A JSON schema that every beam obeys."
     )
     prefix: str = Field(
-        "", max_length=MAX_PROMPT_CHARACTERS, description="Text that every beam starts with."
+        default="",
+        max_length=MAX_PROMPT_CHARACTERS,
+        description="Text that every beam starts with.",
     )
-    hotwords: _Words = Field((), description="Words or phrases to favour in the search.")
+    hotwords: _Words = Field(default=(), description="Words or phrases to favour in the search.")
     hotword_boost: Annotated[float, _Number] = Field(
-        2.0, ge=0, le=50, description="How much each token of a hotword is favoured, in nats."
+        default=2.0,
+        ge=0,
+        le=50,
+        description="How much each token of a hotword is favoured, in nats.",
     )
-    banned_words: _Words = Field((), description="Words or phrases that no beam may use.")
+    banned_words: _Words = Field(default=(), description="Words or phrases that no beam may use.")
     stop: Annotated[tuple[str, ...], _texts(64, 10_000, strip=False)] = Field(
-        (), description="Texts that end a beam, and stay in it."
+        default=(), description="Texts that end a beam, and stay in it."
     )
     min_tokens: Annotated[int, _Number] = Field(
-        0, ge=0, description="The fewest tokens before a beam may end."
+        default=0, ge=0, description="The fewest tokens before a beam may end."
     )
     no_repeat_ngram_size: Annotated[int, _Number] = Field(
-        0, ge=0, description="No run of this many tokens occurs twice in a beam. 0 is off."
+        default=0, ge=0, description="No run of this many tokens occurs twice in a beam. 0 is off."
     )
     diversity_rate: Annotated[float, _Number] = Field(
-        0.0, ge=0, le=100, description="Favours the children of lower-ranked beams, by this a rank."
+        default=0.0,
+        ge=0,
+        le=100,
+        description="Favours the children of lower-ranked beams, by this a rank.",
     )
     margin: Annotated[float | None, _Number] = Field(
-        None,
+        default=None,
         gt=0,
         description="Drop beams that fall this many nats behind the best. Default: none.",
     )
     model: str | None = Field(
-        None, description="Which of the served models to use. Default: the upload decides."
+        default=None, description="Which of the served models to use. Default: the upload decides."
     )
 
     @model_validator(mode="after")

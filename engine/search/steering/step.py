@@ -5,6 +5,7 @@ Shapes: S searches, R rows of logits, V tokens, P live beams coming in, W going 
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -95,7 +96,7 @@ def _ranked(
     scores: Tensor,
     logprobs: Tensor,
     rows: NDArray[np.int64],
-    offsets: NDArray[np.generic],
+    offsets: NDArray[Any],
     count: int,
     reach: NDArray[np.float64] | None = None,
 ) -> list[Iterator[Pair]]:
