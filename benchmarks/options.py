@@ -16,10 +16,11 @@ from engine.backends.base import Backend
 from engine.media.upload import identify
 from engine.models.prompt import Prompt
 from engine.models.spec import search_spec
-from engine.options import DEFAULT_MODELS, BackendName
+from engine.options import BackendName
 from engine.pool import ModelPool
 from engine.search.record import Record
 from engine.search.spec import SearchSpec
+from engine.settings import CPU_MODELS, Settings
 
 WIDTH, STEPS = 16, 16
 _WARM_STEPS = 2  # the prefill, and the first pass that is full
@@ -56,9 +57,9 @@ def run(repeats: int) -> list[Table]:
 
 
 def measure(name: BackendName, repeats: int) -> dict[str, str]:
-    pool = ModelPool(DEFAULT_MODELS[:1], name, "auto", {})
+    pool = ModelPool(Settings(CPU_MODELS[:1], name))
     try:
-        family = pool.pick([identify(SPEECH)], None)
+        family = pool.pick([identify(SPEECH)], Options())
         backend, prompt = pool.load(family), prompt_for(family, [SPEECH], language="en")
         specs = {
             case: search_spec(family, Options.parse({"widths": WIDTH, **options}), 4, 100)

@@ -86,6 +86,7 @@ def _schema(value: object) -> object:
 
 
 _Words = Annotated[tuple[str, ...], _texts(1000, 50_000)]
+_Blankable = BeforeValidator(lambda value: None if value == "" else value)
 _Number = BeforeValidator(_not_boolean)
 
 
@@ -150,12 +151,10 @@ class Options(BaseModel):
     choices: Annotated[tuple[str, ...], _texts(100_000, 2_000_000)] = Field(
         default=(), description="The only answers allowed, ranked by their exact probability."
     )
-    regex: Annotated[str | None, BeforeValidator(lambda value: None if value == "" else value)] = (
-        Field(
-            None,
-            max_length=MAX_REGEX_CHARACTERS,
-            description="A regular expression that the whole of every beam matches.",
-        )
+    regex: Annotated[str | None, _Blankable] = Field(
+        default=None,
+        max_length=MAX_REGEX_CHARACTERS,
+        description="A regular expression that the whole of every beam matches.",
     )
     json_schema: Annotated[str | dict[str, Any] | None, BeforeValidator(_schema)] = Field(
         default=None, description="A JSON schema that every beam obeys."
@@ -186,7 +185,7 @@ class Options(BaseModel):
         default=0.0,
         ge=0,
         le=100,
-        description="Favours the children of lower-ranked beams, by this a rank.",
+        description="A bonus, in nats, for each rank that a beam lies below the best.",
     )
     margin: Annotated[float | None, _Number] = Field(
         default=None,

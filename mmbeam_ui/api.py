@@ -10,6 +10,8 @@ from gradio_client.utils import is_file_obj_with_meta
 
 from engine import Decoder, EngineError, Loading, Refusal, Result, Step
 from engine.events import Progress
+from engine.options import WIDTH_ALIASES
+from engine.search.schedule import parse_widths
 from mmbeam_ui.pacing import paced
 
 _PROGRESS_SECONDS = 0.5
@@ -42,13 +44,17 @@ def _paths(media: object) -> list[str]:
     return [file["path"] for file in files]
 
 
-def _options(prompt: object, widths: object, options: object) -> dict[str, Any]:
+def _options(prompt: object, widths: Any, options: object) -> dict[str, Any]:
     if not isinstance(options, dict | None):
         raise Refusal("options must be a dictionary, such as {'max_tokens': 64}.")
     merged = dict(options or {})
-    for name, value in (("prompt", prompt or None), ("widths", widths)):
-        if value is not None and merged.setdefault(name, value) != value:
-            raise Refusal(f"{name} is given twice, as an argument and in options.")
+    if prompt and merged.setdefault("prompt", prompt) != prompt:
+        raise Refusal("prompt is given twice, as an argument and in options.")
+    named = [name for name in ("widths", *WIDTH_ALIASES) if merged.get(name) is not None]
+    if not named:
+        return merged | {"widths": widths}
+    if widths not in (None, "") and parse_widths(widths) != parse_widths(merged[named[0]]):
+        raise Refusal(f"The widths are given twice, as an argument and as {named[0]} in options.")
     return merged
 
 

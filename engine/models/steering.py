@@ -52,7 +52,11 @@ def _lexicon(family: Family) -> Lexicon:
         tokenizer = vocabulary.tokenizer.backend_tokenizer
         special = [id_ for id_, t in tokenizer.get_added_tokens_decoder().items() if t.special]
         unused = range(tokenizer.get_vocab_size(), vocabulary.size)
-        textless = frozenset({*special, *unused, *vocabulary.silent, *stops})
+        textless = frozenset(
+            token
+            for token in (*special, *unused, *vocabulary.silent, *stops)
+            if token < vocabulary.size
+        )
         lexicon = Lexicon(tokenizer.to_str(), vocabulary.size, stops, textless)
         try:
             lexicon.tokenizer  # noqa: B018
@@ -72,8 +76,9 @@ def _answer_tokens(family: Family, text: str) -> tuple[int, ...]:
 
 
 def _tokens(family: Family, text: str) -> tuple[int, ...]:
-    tokens = tuple(family.vocabulary.encode(text))
-    if not family.vocabulary.silent.isdisjoint(tokens):
+    vocabulary = family.vocabulary
+    tokens = tuple(vocabulary.encode(text))
+    if any(token in vocabulary.silent or token >= vocabulary.size for token in tokens):
         raise Refusal(f"{text.strip()!r:.40} holds one of {family.model_id}'s control tokens.")
     return tokens
 

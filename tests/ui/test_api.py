@@ -37,6 +37,7 @@ def test_each_modality_gives_what_python_gives(client, decoder, path, kind):
         ({"options": {"self": 1}}, "no option 'self'"),
         ({"options": "fast"}, "options must be a dictionary"),
         ({"widths": "2", "options": {"widths": "3"}}, "given twice"),
+        ({"widths": "2", "options": {"num_beams": 3}}, "given twice.*num_beams"),
         ({"media": [str(SPEECH)]}, "handle_file"),
         ({"media": [{"path": str(SPEECH)}]}, "handle_file"),
         ({"media": [handle_file(__file__)]}, "test_api.py is not an audio"),
@@ -47,6 +48,13 @@ def test_bad_input_is_named_and_the_next_request_works(client, arguments, cause)
     with pytest.raises(AppError, match=cause):
         client.predict(**good | arguments)
     assert len(client.predict(**good)["beams"]) == 4
+
+
+@pytest.mark.parametrize("widths", [None, "", "2 3"])
+def test_the_widths_can_go_by_another_engines_name(client, widths):
+    options = {"beam_width_array": [2, 3], "choices": ["a", "b"]}
+    result = client.predict([handle_file(SPEECH)], "", widths, options, api_name="/decode")
+    assert (result["widths"], len(result["beams"])) == ([2, 3], 2)
 
 
 def test_a_url_is_not_fetched(client, url):

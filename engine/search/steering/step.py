@@ -3,6 +3,7 @@
 Shapes: S searches, R rows of logits, V tokens, P live beams coming in, W going out.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -18,7 +19,7 @@ from engine.search.steering.grammars import Allowed
 from engine.search.steering.guide import Guide, Pair
 from engine.search.step import best_pairs, masked_logprobs, upload
 
-_SPARE = 8  # pairs read at first, beyond a few for each slot
+_SPARE = 8  # pairs read at first, beyond three for each slot
 _GROWTH = 8  # of that number, each time a guide has turned down too many
 
 
@@ -26,34 +27,34 @@ def steered_step(
     logits: Tensor, rows: Tensor, guides: Sequence[Guide], widths: Sequence[int], rules: Rules
 ) -> NDArray[np.int32]:
     """Takes `logits` and `rows` as `beam_step` does. Returns records, padded: [S, 5, 1 + 2W]."""
-    # First what needs no logits, while a GPU is still on the forward pass.
+    # Reads come as late as they can, so that this runs while a GPU is still on the forward pass.
     masks = [guide.masks(width) for guide, width in zip(guides, widths, strict=True)]
     logprobs = masked_logprobs(logits, rules)
-    row_of = rows.cpu().numpy()
-    overflowed = logprobs[rows[:, 0]].amax(1).isnan()  # masks would hide it
-    _mask(logprobs, row_of, masks)
-
-    own_rows = np.arange(len(guides))[:, None]
-    greedy = logprobs[rows[:, 0]]
-    for_greedy = _ranked(greedy, greedy, own_rows, np.zeros(own_rows.shape), _SPARE)
-    scores, reach = _lifted(logprobs, row_of[:, 1:], guides)
+    _mask(logprobs, rows, masks)
+    peaks, favourites = logprobs[rows[:, 0]].max(1)
+    scores, reach = _lifted(logprobs, rows[:, 1:], guides)
     offsets = padded([guide.offsets() for guide in guides], -np.inf, np.float64, rows.shape[1] - 1)
     widest = max(1, *widths)
-    for_beams = _ranked(scores, logprobs, row_of[:, 1:], offsets, 3 * widest + _SPARE, reach)
+    for_beams = _ranked(scores, logprobs, rows[:, 1:], offsets, reach, 3 * widest + _SPARE)
 
     packed = np.zeros((len(guides), 5, 1 + 2 * widest), np.int32)
     totals = packed[:, 3].view(np.float32)
     totals[:] = -np.inf
-    for index, (guide, width) in enumerate(zip(guides, widths, strict=True)):
-        data = guide.choose(for_greedy[index], for_beams[index], width).data
+    for index, (peak, token) in enumerate(zip(peaks.tolist(), favourites.tolist(), strict=True)):
+        for_greedy = _greedy_pairs(logprobs, rows[index, :1], Pair(peak, 0, token, peak))
+        width = widths[index]
+        data = guides[index].choose(for_greedy, for_beams[index], width).data
         packed[index, :, : 1 + width] = data[:, : 1 + width]
         packed[index, :, 1 + widest : 1 + widest + width] = data[:, 1 + width :]
-    totals[overflowed.cpu().numpy(), 0] = np.nan
+        if math.isnan(peak):  # the model overflowed, which must not pass for a dead end
+            totals[index, 0] = peak
     return packed
 
 
-def _mask(logprobs: Tensor, rows: NDArray[np.int64], masks: list[list[Allowed | None]]) -> None:
+def _mask(logprobs: Tensor, rows: Tensor, masks: list[list[Allowed | None]]) -> None:
     """Paths that share a row are the same path, so a row has one mask."""
+    if all(allowed is None for own_masks in masks for allowed in own_masks):
+        return
     by_row = {
         row: allowed
         for own_rows, own_masks in zip(rows.tolist(), masks, strict=True)
@@ -76,38 +77,43 @@ def _mask(logprobs: Tensor, rows: NDArray[np.int64], masks: list[list[Allowed | 
 
 
 def _lifted(
-    logprobs: Tensor, rows: NDArray[np.int64], guides: Sequence[Guide]
+    logprobs: Tensor, rows: Tensor, guides: Sequence[Guide]
 ) -> tuple[Tensor, NDArray[np.float64]]:
     """The log-probabilities with hotwords' tokens raised, and each search's greatest rise."""
     reach, lifted = np.zeros((len(guides), 1)), []
     for index, guide in enumerate(guides):
-        for row, lifts in zip(rows[index], guide.lifts(), strict=False):
-            lifted += [(np.full(len(tokens), row), tokens, rises) for tokens, rises in lifts]
+        for beam, lifts in enumerate(guide.lifts(), start=index * rows.shape[1]):
+            lifted += [(np.full(len(tokens), beam), tokens, rises) for tokens, rises in lifts]
             reach[index] = max(reach[index, 0], sum(rises.max(initial=0) for _, rises in lifts))
     if not lifted:
         return logprobs, reach
-    at, tokens, rises = (
-        _send(logprobs, np.concatenate(part)) for part in zip(*lifted, strict=True)
-    )
-    return logprobs.index_put((at, tokens), rises, accumulate=True), reach
+    parts = zip(*lifted, strict=True)
+    beams, tokens, rises = (_send(logprobs, np.concatenate(part)) for part in parts)
+    return logprobs.index_put((rows.flatten()[beams], tokens), rises, accumulate=True), reach
+
+
+def _greedy_pairs(logprobs: Tensor, row: Tensor, favourite: Pair) -> Iterator[Pair]:
+    if math.isfinite(favourite.logprob):
+        yield favourite
+        own, nothing = logprobs[row], np.zeros((1, 1))
+        (pairs,) = _ranked(own, own, row.new_zeros((1, 1)), nothing, nothing, _SPARE)
+        yield from islice(pairs, 1, None)
 
 
 def _ranked(
     scores: Tensor,
     logprobs: Tensor,
-    rows: NDArray[np.int64],
+    rows: Tensor,
     offsets: NDArray[Any],
+    reach: NDArray[np.float64],
     count: int,
-    reach: NDArray[np.float64] | None = None,
 ) -> list[Iterator[Pair]]:
     """Each search's pairs by `offset + score`. `count` are read now, and more on demand."""
-    reach = np.zeros((len(rows), 1)) if reach is None else reach
     shifts = np.max(offsets + reach, axis=1, initial=0)  # `best_pairs` takes no positive sum
-    lowered = (offsets - shifts[:, None]).astype(np.float32)
-    device_rows, vocabulary = _send(scores, rows), scores.shape[1]
-    pairs = best_pairs(scores, device_rows, _send(scores, lowered), count)
+    lowered, vocabulary = (offsets - shifts[:, None]).astype(np.float32), scores.shape[1]
+    pairs = best_pairs(scores, rows, _send(scores, lowered), count)
     known = pairs.clamp(min=0)
-    places = device_rows.gather(1, known // vocabulary), known % vocabulary
+    places = rows.gather(1, known // vocabulary), known % vocabulary
     values = torch.stack((scores[places], logprobs[places])).cpu().numpy()
     found = pairs.cpu().numpy()
 
@@ -118,14 +124,12 @@ def _ranked(
         fields = (bounds, parents, tokens, values[1, index, real])
         yield from map(Pair, *(field.tolist() for field in fields))
         if real.all():
-            one = slice(index, index + 1)
-            (more,) = _ranked(
-                scores, logprobs, rows[one], offsets[one], count * _GROWTH, reach[one]
-            )
-            yield from islice(more, count, None)
+            one, more = slice(index, index + 1), count * _GROWTH
+            (again,) = _ranked(scores, logprobs, rows[one], offsets[one], reach[one], more)
+            yield from islice(again, count, None)
 
     return [walk(index) for index in range(len(rows))]
 
 
 def _send(like: Tensor, array: NDArray[np.generic]) -> Tensor:
-    return upload(torch.from_numpy(np.ascontiguousarray(array)), like.device)
+    return upload(torch.from_numpy(array), like.device)

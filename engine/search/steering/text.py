@@ -94,7 +94,7 @@ class Lexicon:
     @cached_property
     def tokenizer(self) -> Any:
         stops = sorted(self.stop_tokens) or None
-        return LLTokenizer(self.tokenizer_json, n_vocab=self.size, eos_token=stops)
+        return LLTokenizer(self.tokenizer_json, eos_token=stops)
 
     def piece(self, token: int) -> bytes:
         return b"" if token in self.textless else self.tokenizer.decode_bytes([token])
