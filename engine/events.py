@@ -1,9 +1,14 @@
 """What `Decoder.stream` yields before its result."""
 
+import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from engine.options import Options
+from engine.result import Ranking
 from engine.search.tree import Tree
 
 if TYPE_CHECKING:
@@ -53,6 +58,11 @@ class Step:
     _vocabulary: "Vocabulary" = field(repr=False)
 
     @property
+    def width(self) -> int:
+        """How many beams may live on. 0 once only greedy is left."""
+        return self._tree.records[self.index].width
+
+    @property
     def beams(self) -> list[Node]:
         """The beams that live on, best first."""
         live = self._tree.records[self.index].live
@@ -60,14 +70,15 @@ class Step:
 
     @property
     def finished(self) -> list[Node]:
-        """The beams that ended on a stop token at this step."""
+        """The beams that this step finished."""
         stop_tokens = self._tree.spec.rules_at(self.index).stop_tokens
         return self._nodes(self._tree.records[self.index].stopped(stop_tokens))
 
     @property
     def greedy(self) -> Node | None:
         """Greedy's token, with parent -1, or None once greedy has ended."""
-        return self._nodes([0])[0] if self._greedy_step == self.index else None
+        (node,) = self._nodes([0])
+        return node if self._greedy_step == self.index and math.isfinite(node.logprob) else None
 
     def drafts(self, count: int) -> list[Draft]:
         """The text so far of the best live beams."""
@@ -78,6 +89,26 @@ class Step:
     def greedy_draft(self) -> Draft:
         (path,) = self._tree.paths([self._tree.leaf(self._greedy_step, 0)])
         return Draft(self._vocabulary.texts([path.token_ids])[0], path.score)
+
+    def added_text(self, token_ids: Sequence[int]) -> str | None:
+        """What the last token adds to the others' text; None if it ends inside a character."""
+        text = self._vocabulary.pieces(token_ids)[-1]
+        return None if text.endswith("\N{REPLACEMENT CHARACTER}") else text
+
+    def so_far(self, options: Options) -> Ranking:
+        """What the search has found by now, as if `max_tokens` ended it. Blocks."""
+        from engine.models.base import Found  # these import torch
+        from engine.report import _Ranker
+
+        tree = copy(self._tree)
+        tree.records = list(tree.records)
+        last = len(tree.records) - 1
+        tree.greedy_leaf = tree.greedy_leaf or tree.leaf(last, 0)
+        if not tree.beams_done:
+            leaves = sorted(tree.finished + tree.live_leaves(last), key=lambda leaf: -leaf.score)
+            tree.finished = leaves[: tree.spec.width(last)]
+        family: Any = SimpleNamespace(rules=tree.spec.rules, vocabulary=self._vocabulary)
+        return Ranking(**_Ranker(family, options).ranking(Found.in_tree(tree)))
 
     @property
     def _greedy_step(self) -> int:

@@ -8,7 +8,8 @@ from gradio_client.utils import is_file_obj, is_http_url_like, traverse
 from engine import Decoder, Refusal
 from engine.errors import first_line
 from mmbeam_ui.api import add_api
-from mmbeam_ui.page import ASSETS, STYLE, add_page
+from mmbeam_ui.page.calls import add_calls
+from mmbeam_ui.page.routes import page_routes
 
 REQUESTS_AT_ONCE = 32  # with Gradio's default of 1, users would never share a batch
 QUEUE_LENGTH = 256
@@ -33,19 +34,15 @@ def launch(decoder: Decoder, host: str | None, port: int | None, quiet: bool = F
         title="mmbeam", analytics_enabled=False, delete_cache=(600, UPLOAD_LIFETIME_SECONDS)
     )
     with app:
-        add_page(decoder)
         add_api(decoder)
+        calls = add_calls(decoder)
     app.queue(max_size=QUEUE_LENGTH, default_concurrency_limit=REQUESTS_AT_ONCE)
-    theme = gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])
     try:
         app.launch(
             server_name=host,
             server_port=port,
             max_file_size=int(decoder.limits.megabytes * 10**6),
-            allowed_paths=[str(ASSETS)],
-            css_paths=STYLE,
-            theme=theme.set(body_text_color_subdued="*neutral_500"),
-            footer_links=["api"],
+            app_kwargs={"routes": page_routes(decoder, calls)},  # these come before Gradio's own
             ssr_mode=False,
             quiet=quiet,
             prevent_thread_lock=True,

@@ -4,6 +4,7 @@ import io
 import math
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import av
 import soundfile
@@ -11,12 +12,22 @@ from PIL import Image, ImageDraw
 
 ASSETS = Path(__file__).parent.parent / "assets"
 SENTENCE = "The weather today is warm and sunny, so we will walk to the beach after lunch."
+TRAIN = "The last train leaves the city just before midnight."
+STORY = (
+    "Our train was late, so we missed the last boat to the island. "
+    "We found a small hotel near the station, and asked for a room with a view of the sea. "
+    "In the morning the sky was clear, and the water was perfectly still. "
+    "We bought bread, cheese and apples at the market, and walked down to the harbour. "
+    "The captain told us that the crossing would take about an hour. "
+    "Half way there, a group of dolphins came up beside the boat, and everyone ran to look. "
+    "By the time we arrived, we had forgotten all about the train."
+)
 
 
-def speech() -> None:
-    command = ["espeak-ng", "-v", "en-us", "-s", "145", "--stdout", SENTENCE]
+def speech(name: str, text: str, pace: int = 150, **encoding: Any) -> None:
+    command = ["espeak-ng", "-v", "en-us", "-s", str(pace), "--stdout", text]
     wav = subprocess.run(command, capture_output=True, check=True).stdout
-    soundfile.write(ASSETS / "speech.flac", *soundfile.read(io.BytesIO(wav)))
+    soundfile.write(ASSETS / name, *soundfile.read(io.BytesIO(wav)), **encoding)
 
 
 def landscape(size: tuple[int, int]) -> tuple[Image.Image, ImageDraw.ImageDraw]:
@@ -53,6 +64,8 @@ def ball(seconds: int = 4, rate: int = 15) -> None:
 
 
 if __name__ == "__main__":
-    speech()
+    speech("speech.flac", SENTENCE, pace=145)
+    speech("train.flac", TRAIN)
+    speech("story.ogg", STORY, pace=140, compression_level=0.9)
     house()
     ball()

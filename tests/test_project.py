@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from engine import Options
+from mmbeam_ui.page.examples import EXAMPLES
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,12 +40,15 @@ def test_every_option_is_documented():
     assert [name for name in Options.model_fields if f"| `{name}` |" not in manual] == []
 
 
-def test_a_wheel_carries_the_examples_and_the_style(tmp_path):
+def test_a_wheel_carries_the_examples_and_the_page(tmp_path):
     build = [ROOT / "scripts" / "uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path]
     subprocess.run(build, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
-    script = "from mmbeam_ui.page import *; print(STYLE, *(ASSETS / n for n in EXAMPLES.values()))"
+    script = "from mmbeam_ui.page.examples import ASSETS; print(ASSETS)"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    files = [Path(name) for name in printed.split()]
-    assert len(files) == 4
-    assert all(file.is_file() and file.is_relative_to(tmp_path) for file in files)
+    assets = Path(printed.strip())
+    assert assets.is_relative_to(tmp_path)
+    assert all((assets / example["file"]).is_file() for example in EXAMPLES)
+    sources = [file for file in (ROOT / "mmbeam_ui" / "page").rglob("*.*") if file.suffix != ".pyc"]
+    assert {".html", ".css", ".js", ".svg"} <= {file.suffix for file in sources}
+    assert [file for file in sources if not (tmp_path / file.relative_to(ROOT)).is_file()] == []

@@ -1,0 +1,88 @@
+// Everything that the page asks of the server. A failure is an Error with a sentence for the user.
+
+export const setup = JSON.parse(document.getElementById("setup").textContent);
+
+const UNREACHABLE = "The server cannot be reached; check that it is still running.";
+const UNEXPLAINED = "Something went wrong; the server's log has the details.";
+
+export async function ask(question, body) {
+  const answer = await post(`page/${question}`, body);
+  if (answer.error) throw new Error(answer.error);
+  return answer;
+}
+
+/** Resolves to the file as Gradio names it. */
+export function upload(file, onProgress, signal) {
+  if (file.size > setup.megabytes * 1e6) {
+    throw new Error(`${file.name} is over the limit of ${setup.megabytes.toLocaleString("en")} MB.`);
+  }
+  const [request, body] = [new XMLHttpRequest(), new FormData()];
+  body.append("files", file);
+  request.open("POST", "gradio_api/upload");
+  request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+  signal.onabort = () => request.abort();
+  request.send(body);
+  return new Promise((resolve, reject) => {
+    request.onloadend = () => {
+      if (request.status !== 200) return reject(new Error(`${file.name} could not be uploaded.`));
+      const [path] = JSON.parse(request.responseText);
+      resolve({ path, meta: { _type: "gradio.FileData" } });
+    };
+  });
+}
+
+/** One call through Gradio's queue. `done` resolves to its last reply. */
+export class Call {
+  session = crypto.getRandomValues(new Uint32Array(4)).join("");
+  started = false;
+  #abandon = null;
+  #abandoned = false;
+
+  constructor(name, data, { onReply, onQueued } = {}) {
+    const body = JSON.stringify({ data, fn_index: setup.calls[name], session_hash: this.session });
+    this.done = post("gradio_api/queue/join", body, { "Content-Type": "application/json" }).then(
+      () => this.#follow(onReply, onQueued),
+    );
+  }
+
+  /** Hangs up, which also ends the work on the server. */
+  abandon() {
+    this.#abandoned = true;
+    this.#abandon?.();
+  }
+
+  #follow(onReply, onQueued) {
+    const source = new EventSource(`gradio_api/queue/data?session_hash=${this.session}`);
+    let reply = "";
+    return new Promise((resolve, reject) => {
+      this.#abandon = resolve;
+      source.onerror = () => reject(new Error(UNREACHABLE));
+      source.onmessage = (event) => {
+        const { msg, rank, success, output } = JSON.parse(event.data);
+        if (this.#abandoned) resolve();
+        else if (success === false) reject(new Error(output?.error ?? UNEXPLAINED));
+        else if (msg === "process_completed") resolve(JSON.parse(output.data[0]));
+        else if (msg === "estimation") onQueued?.(rank);
+        else if (msg === "process_generating") {
+          reply = this.started ? patched(reply, output.data[0]) : output.data[0];
+          this.started = true;
+          onReply(JSON.parse(reply));
+        }
+      };
+    }).finally(() => source.close());
+  }
+}
+
+/** After a generator's first reply, Gradio sends edits to the one before. */
+function patched(text, edits) {
+  return edits.reduce((before, [edit, , value]) => (edit === "append" ? before + value : value), text);
+}
+
+async function post(path, body, headers) {
+  const response = await fetch(path, { method: "POST", body, headers }).catch(() => {
+    throw new Error(UNREACHABLE);
+  });
+  if (response.status === 503) throw new Error("The queue is full; try again in a moment.");
+  if (!response.ok) throw new Error(UNEXPLAINED);
+  return response.json();
+}

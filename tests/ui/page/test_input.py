@@ -1,0 +1,138 @@
+"""The form: files, schedule, options and models."""
+
+import base64
+
+import pytest
+from playwright.sync_api import expect
+
+from engine import Options
+from tests.oracles import IMAGE, SMOLVLM, SPEECH, VIDEO, WHISPER
+from tests.ui.page import user
+
+TRANSFER = """([kind, content]) => {
+  const transfer = new DataTransfer();
+  transfer.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], kind));
+  const [Event, key] = kind === "paste" ? [ClipboardEvent, "clipboardData"] : [DragEvent, "dataTransfer"];
+  document.body.dispatchEvent(new Event(kind, { [key]: transfer, bubbles: true }));
+}"""  # noqa: E501
+
+
+def named(path, name):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": path.read_bytes()}
+
+
+def kinds(page):
+    return page.locator("#media li .help")
+
+
+def test_every_option_has_one_labelled_control(page):
+    controls = page.locator("#request :is(input, select, textarea)[name], #widths input")
+    found = controls.evaluate_all("all => all.map((c) => [c.name || 'widths', c.labels.length])")
+    assert sorted(found) == sorted([name, 1] for name in Options.model_fields)
+
+
+def test_each_kind_of_control_reaches_the_engine(page):
+    user.add(page, SPEECH)
+    user.fill(
+        page, "2", max_tokens=4, banned_words="weather\n\nsunny day\n", stop=r"\n", prefix="A"
+    )
+    page.get_by_label("Different words only").check()
+    page.get_by_label("Stop early").select_option("never")
+    user.run(page)
+    assert user.saved(page)["options"] == {
+        "widths": [2],
+        "max_tokens": 4,
+        "early_stopping": "never",
+        "distinct": True,
+        "prefix": "A",
+        "banned_words": ["weather", "sunny day"],
+        "stop": ["\n"],
+    }
+    page.locator("#in-force").get_by_text("Start with").click()
+    expect(page.get_by_label("Start with")).to_have_value("")
+
+
+def test_the_schedule_is_checked_and_plotted_as_it_is_typed(page):
+    box = page.locator("#widths")
+    user.fill(page, "4,<b>8</b>")
+    expect(box).to_contain_text("Width entry 2 is '<b>8</b>'")
+    expect(box.locator("rect")).to_have_count(0)
+    user.fill(page, "16x3;4")
+    expect(box).to_contain_text("16 beams at step 1, and 4 from step 4 on.")
+    heights = box.locator("rect").evaluate_all("bars => bars.map((b) => b.height.baseVal.value)")
+    assert [16 * height / heights[0] for height in heights[:5]] == [16, 16, 16, 4, 4]
+    for preset in box.get_by_role("button").all():
+        user.fill(page, "0")
+        expect(box.get_by_role("textbox")).to_have_attribute("aria-invalid", "true")
+        preset.click()
+        expect(box.get_by_role("textbox")).to_have_attribute("aria-invalid", "false")
+
+
+def test_only_what_the_chosen_model_takes_is_offered(page, decoder):
+    model, takes = page.get_by_label("Model", exact=True), page.locator("#takes")
+    examples = page.locator("#examples button:visible")
+    assert model.locator("option").all_text_contents()[1:] == [WHISPER, SMOLVLM]
+    user.add(page, IMAGE)
+    page.get_by_text("More options").click()
+
+    model.select_option(WHISPER)
+    expect(takes).to_have_text("Up to 1 recording, or a video's sound")
+    expect(kinds(page)).to_have_text("The model takes no image")
+    expect(examples).to_have_text(["Speech", "Long speech"])
+    expect(page.get_by_label("Question")).to_be_disabled()
+    expect(page.get_by_label("Image detail")).to_be_hidden()
+
+    model.select_option(SMOLVLM)
+    limits = decoder.describe()[1].limits
+    expect(takes).to_have_text(f"Up to {limits['image']} images or {limits['video']} videos")
+    expect(kinds(page)).to_have_text("image")
+    expect(examples).to_have_text(["Image", "Video"])
+    expect(page.get_by_role("button", name="Record", exact=True)).to_be_hidden()
+    expect(page.get_by_label("Language")).to_be_hidden()
+
+
+def test_files_join_where_a_model_takes_them_together_and_else_replace(page):
+    user.add(page, named(IMAGE, "picture.wav"))
+    expect(kinds(page)).to_have_text(["image"])
+    user.add(page, VIDEO)
+    expect(kinds(page)).to_have_text(["image", "video"])
+    user.add(page, SPEECH)
+    expect(kinds(page)).to_have_text(["audio"])
+    page.get_by_role("button", name="Remove speech.flac").click()
+    expect(kinds(page)).to_have_count(0)
+
+
+@pytest.mark.parametrize("gesture", ["drop", "paste"])
+def test_a_file_can_be_dropped_or_pasted(page, gesture):
+    page.evaluate(TRANSFER, [gesture, base64.b64encode(IMAGE.read_bytes()).decode()])
+    expect(kinds(page)).to_have_text(["image"])
+
+
+def test_the_microphone_and_the_camera_give_files_that_the_engine_reads(page):
+    def record():
+        expect(page.get_by_role("timer")).to_have_text("Recording 0:01")
+        page.get_by_role("button", name="Finish").click()
+
+    page.get_by_role("button", name="Record", exact=True).click()
+    record()
+    expect(kinds(page)).to_have_text(["audio"])
+    page.get_by_role("button", name="Camera").click()
+    page.get_by_role("button", name="Record a video").click()
+    record()
+    expect(kinds(page)).to_have_text(["video"])
+    page.get_by_role("button", name="Camera").click()
+    page.get_by_role("button", name="Take a photo").click()
+    expect(kinds(page)).to_have_text(["video", "image"])
+
+
+def test_a_refusal_names_its_cause_and_loses_nothing(page):
+    user.run(page, named(SPEECH, "no extension"), widths="2", max_tokens=8)
+    before = user.texts(page)
+    assert "today" in before[0]
+    user.run(page, max_tokens="many", state="failed")
+    expect(page.get_by_role("alert")).to_contain_text("max_tokens cannot be 'many'")
+    assert user.texts(page) == before
+    user.add(page, {"name": "notes.wav", "mimeType": "audio/wav", "buffer": b"not sound"})
+    expect(kinds(page)).to_contain_text("notes.wav is not an audio")
+    user.run(page, named(SPEECH, "speech.json"), max_tokens=8)
+    expect(page.get_by_role("alert")).to_be_hidden()
