@@ -149,7 +149,6 @@ def _fingerprint(item: MultiModalKwargsItem) -> str:
     """Of what the model receives, so different files or settings can never share a cache entry."""
     digest = blake3(max_threads=blake3.AUTO)
     for name, field in sorted(item.items()):
-        if name != "pixel_attention_mask":  # all ones
-            digest.update(f"{name}{field.data.shape}".encode())
-            digest.update(field.data.reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(f"{name}{field.data.shape}".encode())
+        digest.update(field.data.contiguous().flatten().view(torch.uint8).numpy().data)
     return str(digest.hexdigest())

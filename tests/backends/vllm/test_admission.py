@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.inputs import run_searches
+from benchmarks.inputs import family_of, run_searches
 from benchmarks.shapes import make_checkpoint
 from engine import Decoder, EngineError, Refusal
 from engine.models.prompt import Prompt
