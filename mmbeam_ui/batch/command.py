@@ -46,9 +46,14 @@ class Batch:
             manifest = read_manifest(self.manifest, [*filter(None, (self.out, self.csv, plot))])
             _note_misspelt_options(manifest)
             jobs = list(plan(manifest, self.options, settings, self.setup))
+            if self.setup.get("model"):
+                decoder.describe()  # a mistyped model is refused once, and not for every row
             with Store(self.out) as store:
                 self._decode(decoder, store, store.resume(jobs, self.drop_stale), len(jobs))
                 return self._export(store, settings, plot)
+        except KeyboardInterrupt:
+            _note("Stopped; run the same command to resume.")
+            raise
         except OSError as error:
             name = error.filename or self.out
             raise Refusal(f"The batch cannot use {name}: {error.strerror or error}.") from error

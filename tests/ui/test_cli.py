@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -55,3 +56,13 @@ def test_help_and_early_refusals_import_nothing_heavy(arguments):
     )
     run = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert run.stdout.endswith("set()\n")
+
+
+def test_choices_are_ranked_with_their_shares(capfd):
+    choices = ["--choice", "Hello there.", "Good night.", "--choice", "Hello"]
+    assert main(["decode", str(SPEECH), "--backend", "torch", "--language", "en", *choices]) == 0
+    printed = capfd.readouterr().out
+    shares = re.findall(r"^ +\d .* <?([\d.]+)%  (.+)$", printed, re.MULTILINE)
+    assert sorted(text for _, text in shares) == ["Good night.", "Hello", "Hello there."]
+    assert sum(float(share) for share, _ in shares) == pytest.approx(100, abs=0.3)
+    assert "The ranking is exact." in printed

@@ -44,6 +44,7 @@ def test_help_lists_every_option(command, capsys):
         ("batch absent --out o", "absent cannot be read"),
         ("batch m.csv --out o --widths 0", "Width entry 1"),
         ("batch m.csv --out o --compare 4 distnct", "did you mean distinct"),
+        ("batch m.csv --out o --model ./empty", "./empty"),
         ("batch m.csv --out o.csv", "add --csv"),
         ("batch m.csv --out .", "not a plain file"),
         ("batch m.csv --out m.csv/o", "cannot use m.csv"),
