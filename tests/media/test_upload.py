@@ -35,9 +35,9 @@ def signature(path):
         recording = read_audio(upload, 16000)
         samples = np.pad(recording.samples, (0, 80000))[:80000]
         return samples.reshape(25, -1).std(1), recording.warnings
-    content = read_image(upload) if upload.modality == "image" else read_video(upload, 3)
-    first = content.image if upload.modality == "image" else content.frames[0]
-    return np.asarray(first.convert("L").resize((16, 12)), float).ravel(), content.warnings
+    content = read_image(upload) if upload.modality == "image" else read_video(upload, 5)
+    pictures = [content.image] if upload.modality == "image" else content.frames
+    return np.ravel([each.convert("L").resize((16, 12)) for each in pictures]), content.warnings
 
 
 def test_files_as_people_save_them(outside_media):
@@ -53,4 +53,4 @@ def test_files_as_people_save_them(outside_media):
         assert identify(folder / row["media"]).modality == row["modality"]
         if row["same_as"]:
             clean, _ = signature(folder / row["same_as"])
-            assert np.corrcoef(seen, clean)[0, 1] > 0.85, row["media"]
+            assert np.corrcoef(seen, clean)[0, 1] > 0.9, row["media"]
