@@ -95,7 +95,7 @@ def _packets(container: InputContainer, end: float) -> Iterator[tuple[float, Any
     stream = container.streams.audio[0]
     tick = float(stream.time_base or 0)
     origin, expected = (container.start_time or 0) / av.time_base, None
-    may_jump = container.format.flags & av.format.Flags.ts_discont.value
+    may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
     longest_gap = _JUMP_SECONDS if may_jump else math.inf
     for packet in container.demux(stream):
         time = (expected or 0.0) if packet.pts is None else packet.pts * tick - origin
@@ -170,7 +170,7 @@ def _resampled(frames: Iterator[AudioFrame], run: _Run, rate: int) -> Iterator[S
 
     for block in blocks():
         for out in resampler.resample(block):
-            channels = out.to_ndarray().reshape(out.samples, -1)
+            channels: Any = out.to_ndarray().reshape(out.samples, -1)
             count = channels.shape[1]
             yield channels @ np.full(count, 1 if count == 1 else 0.5**0.5, np.float32)
 

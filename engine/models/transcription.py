@@ -1,7 +1,7 @@
 """One recording's searches with Whisper: one for each segment, then the best ways through them."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from itertools import groupby
@@ -106,7 +106,7 @@ class Transcription:
             if any(impression.speech for impression in self.impressions.values()):
                 break
         polled = [self.impressions[index] for index in sorted(self.impressions)]
-        votes: dict[str, float] = Counter()
+        votes: dict[str, float] = defaultdict(float)
         for impression in polled:
             votes[impression.language] += impression.probability
         self.language = max(votes, key=votes.__getitem__, default=None)
@@ -185,7 +185,8 @@ class Transcription:
         sequences = best_sequences([part.found.beams for part in parts], spec.beams_kept)
         beams = [join(sequence, spec) for sequence in sequences]
         greedy = join([part.found.greedy for part in parts], spec)
-        found = Found(beams, greedy, greedy.logprob > beams[0].logprob)
+        wins = greedy.finish_reason != "blocked" and greedy.logprob > beams[0].logprob
+        found = Found(beams, greedy, wins)
         return Answer(found, [info], prompt, self._warnings(spans, parts), parts)
 
     def _warnings(self, spans: list[Span], parts: list[Part]) -> list[str]:

@@ -50,7 +50,7 @@ class Whisper(Family):
         (upload,) = uploads
         plan = self._plan(options)
         recording = read_audio(upload, self.extractor.sampling_rate, options.start, options.end)
-        whole = next((name for name in _WHOLE_ANSWER if getattr(options, name)), None)
+        whole = _first_set(options, _WHOLE_ANSWER)
         if whole and len(recording.samples) > self.extractor.n_samples:
             raise Refusal(
                 f"{whole} takes at most {self.extractor.chunk_length} s of audio, but got "
@@ -98,7 +98,7 @@ class Whisper(Family):
             raise Refusal(f"{self.model_id} knows only English, so it cannot translate.")
         language, opening = self._language_code(options.language), spec(options)
         rest = spec(options.model_copy(update={"prefix": ""})) if options.prefix else opening
-        steered = any(getattr(options, name) for name in _STEERING)
+        steered = _first_set(options, _STEERING)
         unsteered = spec(Options(widths=(1,), early_stopping=True)) if steered else None
         return Plan(task, language, opening, rest, unsteered)
 
@@ -112,6 +112,11 @@ class Whisper(Family):
             known = "a code or name such as en or German" if self.languages else "only English"
             raise Refusal(f"{self.model_id} has no language {language!r:.40}; it takes {known}.")
         return code
+
+
+def _first_set(options: Options, names: Sequence[str]) -> str | None:
+    changed = options.model_dump(include=set(names), exclude_defaults=True)
+    return next(iter(changed), None)
 
 
 class _SegmentVocabulary(Vocabulary):

@@ -43,5 +43,7 @@ def join(parts: Sequence[Hypothesis], spec: SearchSpec) -> Hypothesis:
         token_logprobs=list(chain.from_iterable(part.token_logprobs for part in parts)),
         logprob=logprob,
         score=spec.score(logprob, max(len(token_ids), 1)),
-        finish_reason="stop" if all(part.finish_reason == "stop" for part in parts) else "length",
+        finish_reason=next(
+            (part.finish_reason for part in parts if part.finish_reason != "stop"), "stop"
+        ),
     )

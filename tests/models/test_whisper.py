@@ -90,6 +90,21 @@ def test_a_closed_set_needs_one_segment(decoder, long, option):
         decode(decoder, long, **option)
 
 
+def test_the_prefix_opens_the_first_segment_with_speech_only(decoder, long):
+    result = decode(decoder, long, widths=1, max_tokens=8, prefix="Zebra quartz", language="en")
+    assert [s.greedy.text.startswith("Zebra quartz") for s in result.segments] == [True, False]
+    assert result.segments[0].end > 45
+
+
+def test_a_forced_answer_says_nothing_of_whether_anyone_spoke(decoder, tmp_path, monkeypatch):
+    noise = decode(decoder, write(tmp_path / "a.wav", hiss(3)), choices=["Zebra quartz"])
+    assert (noise.beams[0].text, noise.warnings) == ("", ["No speech was found in a.wav."])
+    # As if the model, asked directly, heard nobody. What it writes when left alone still counts.
+    monkeypatch.setattr("engine.models.transcription.NO_SPEECH_PROBABILITY", -1)
+    forced = decode(decoder, SPEECH, choices=["Zebra quartz"])
+    assert (forced.beams[0].text, forced.warnings) == ("Zebra quartz", [])
+
+
 def test_translation_equals_transformers(decoder):
     oracle = Hearing(SPEECH, "de")
     oracle.prompt[2] = oracle.model.generation_config.task_to_id["translate"]
@@ -98,12 +113,12 @@ def test_translation_equals_transformers(decoder):
     assert_beams(result.beams, oracle.generate(2, 5))
 
 
-def test_checkpoints_that_cannot_translate_say_so():
+def test_checkpoints_that_cannot_translate_say_so(monkeypatch):
     whisper, request = family_of(WHISPER), ([identify(SPEECH)], Options(task="translate"))
     assert not whisper.prepare(*request).run.__self__.warnings
-    whisper.config.encoder_layers = 32  # turbo's, over its 4 decoder layers
+    monkeypatch.setattr(whisper.config, "encoder_layers", 32)  # turbo's, over its 4 decoder layers
     assert "not trained to translate" in whisper.prepare(*request).run.__self__.warnings[0]
-    whisper.languages = {}
+    monkeypatch.setattr(whisper, "languages", {})
     with pytest.raises(Refusal, match="only English, so it cannot translate"):
         whisper.prepare(*request)
 
