@@ -15,7 +15,7 @@ from engine.events import Loading, Prepared, Progress, Step
 from engine.limits import Limits
 from engine.media.upload import identify
 from engine.options import BackendName, DtypeName, Options
-from engine.received import ModelInfo
+from engine.received import ModelInfo, State
 from engine.report import report
 from engine.result import Result, Timing
 from engine.search.spec import SearchSpec
@@ -78,6 +78,16 @@ class Decoder:
     def describe(self) -> list[ModelInfo]:
         """What each served model takes. Loads no weights, but refuses a model that cannot run."""
         return [checkpoint.info for checkpoint in self._open_pool().checkpoints()]
+
+    def health(self) -> dict[str, State]:
+        """Each model's engine. Asking restarts one that has died, as the next request would."""
+        return self._open_pool().health()
+
+    def load(self) -> None:
+        """Start every model now, and not on its first use. Blocks."""
+        pool = self._open_pool()
+        for checkpoint in pool.checkpoints():
+            pool.load(pool.family(checkpoint))
 
     async def decode(self, media: Media = None, /, **options: Any) -> Result:
         return await self._run(media, options, lambda event: None)

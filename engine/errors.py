@@ -1,5 +1,14 @@
 """The two ways a request can fail. Each message is one plain sentence for the user."""
 
+import re
+
+# As torch and vLLM put it, each in a paragraph.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|can(no|')t allocate memory|No available memory|is less than (desired|requested)"
+    "|larger than the available KV cache",
+    re.IGNORECASE,
+)
+
 
 class Refusal(ValueError):  # noqa: N818
     """The request cannot be served as given. Nothing was harmed; the next one works."""
@@ -11,5 +20,7 @@ class EngineError(RuntimeError):
 
 def first_line(error: BaseException) -> str:
     """Shorten another library's message so that it fits inside one of ours."""
-    lines = str(error).strip().splitlines()
-    return lines[0].rstrip(".") if lines else type(error).__name__
+    text = str(error).strip()
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+        return "there is not enough memory; free some, or ask for less"
+    return text.splitlines()[0].rstrip(".") if text else type(error).__name__

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 from engine.backends.base import Backend
@@ -12,6 +13,7 @@ from engine.models import open_family
 from engine.models.base import Family
 from engine.models.checkpoint import Checkpoint
 from engine.options import Options
+from engine.received import State
 from engine.settings import Settings
 
 _WHISPER_WEIGHT = 0.4  # of the memory that a chat model gets
@@ -32,6 +34,7 @@ class ModelPool:
         # One load at a time: vLLM sizes its cache from the memory that it sees change.
         self._loading = threading.Lock()
         self._reading = threading.Lock()
+        self._starting: str | None = None
         self._closings = 0
 
     def checkpoints(self, only: str | None = None) -> list[Checkpoint]:
@@ -56,8 +59,11 @@ class ModelPool:
                 bool(options.prompt.strip()) == checkpoint.is_whisper,
             )
 
+        return self.family(min(able, key=misfit))
+
+    def family(self, checkpoint: Checkpoint) -> Family:
         with self._reading:
-            return self._family(min(able, key=misfit))
+            return self._family(checkpoint)
 
     def running(self, family: Family) -> Backend | None:
         backend = self._backends.get(family.model_id)
@@ -68,12 +74,13 @@ class ModelPool:
         with self._loading:
             if backend := self.running(family):
                 return backend
-            if dead := self._backends.pop(family.model_id, None):
+            if dead := self._backends.get(family.model_id):
                 dead.close()
             weights = {c: _WHISPER_WEIGHT if c.is_whisper else 1 for c in self.checkpoints()}
             share = weights[family.checkpoint] / sum(weights.values())
             dtype, options = self._settings.dtype, self._settings.vllm_options
             try:
+                self._starting = family.model_id
                 backend = start_backend(self.backend_name, family, dtype, share, options)
             except Refusal:
                 raise
@@ -82,11 +89,28 @@ class ModelPool:
                     f"The {self.backend_name} backend could not start {family.model_id}: "
                     f"{first_line(error)}."
                 ) from error
+            finally:
+                self._starting = None
             if self._closings != closings:
                 backend.close()
                 raise EngineError("The model was closed while it loaded.")
             self._backends[family.model_id] = backend
             return backend
+
+    def health(self) -> dict[str, State]:
+        """Never blocks. An engine that is found dead starts again in the background."""
+        states: dict[str, State] = dict.fromkeys(self.model_ids, "idle")
+        for model_id, backend in list(self._backends.items()):
+            states[model_id] = "ready" if backend.alive else "down"
+            if not backend.alive and not self._loading.locked():
+                threading.Thread(target=self._restart, args=[model_id], daemon=True).start()
+        if starting := self._starting:
+            states[starting] = "down" if starting in self._backends else "loading"
+        return states
+
+    def _restart(self, model_id: str) -> None:
+        with suppress(Refusal, EngineError):  # it stays down, and the next request says why
+            self.load(self.family(self._checkpoint(model_id)))
 
     def close(self) -> None:
         """Does not wait for a load that is under way; that one closes itself."""

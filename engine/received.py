@@ -61,6 +61,10 @@ class PromptInfo(Frozen):
     media_tokens: int  # how many of those stand for media
 
 
+# `idle` has not been used yet. `down` has died, and is not yet running again.
+State = Literal["idle", "loading", "ready", "down"]
+
+
 class ModelInfo(Frozen):
     """What a served model takes."""
 

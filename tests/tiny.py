@@ -43,7 +43,7 @@ PATCHES |= {"out_hidden_size": 128, "initializer_range": 0.1}
 AUDIO = {"d_model": 64, "encoder_layers": 1, "encoder_attention_heads": 1, "encoder_ffn_dim": 128}
 AUDIO |= {"num_mel_bins": 128, "initializer_range": 0.1}
 TILES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}
-TILES |= {"num_attention_heads": 1, "initializer_range": 0.1}
+TILES |= {"num_attention_heads": 2, "initializer_range": 0.1}
 QWEN_IDS = {
     f"{name}_token_id": ID[f"<|{token}|>"]
     for name, token in {

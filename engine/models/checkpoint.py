@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -127,9 +129,21 @@ def loading(model_id: str) -> Iterator[None]:
         raise
     except (OSError, ValueError, ImportError) as error:
         reason = first_line(error)
+        if isinstance(error, OSError) and not Path(model_id).is_dir():
+            reason = _download_problem(error)
         if "trust_remote_code" in str(error):
             reason = "it runs its own code, which only --trust-remote-code allows"
         raise Refusal(f"The model {model_id!r} cannot be loaded: {reason}.") from error
+
+
+def _download_problem(error: BaseException) -> str:
+    if isinstance(error, GatedRepoError):
+        return "it is gated; accept its terms on the Hub and set HF_TOKEN"
+    if isinstance(error, RepositoryNotFoundError | HFValidationError):
+        return "there is no such folder, and no such model on the Hub that you may read"
+    if cause := error.__cause__ or error.__context__:
+        return _download_problem(cause)
+    return f"its download failed ({first_line(error)})"
 
 
 def _counted(count: int, modality: str) -> str:

@@ -6,6 +6,7 @@ import soundfile
 import transformers as hf
 from PIL import Image
 
+from benchmarks.inputs import family_of, prompt_for
 from engine import Decoder, Refusal
 from tests import tiny as checkpoints
 from tests.checks import decode
@@ -95,3 +96,11 @@ def test_attention_that_the_torch_backend_lacks_is_refused_at_load(tmp_path, con
     checkpoints.mistral()[2].save_pretrained(tmp_path)
     with Decoder(str(tmp_path), "torch", "float32") as decoder, pytest.raises(Refusal, match=cause):
         decode(decoder, prompt="Hello")
+
+
+def test_both_forms_of_internvl_get_the_same_prompt(tiny):
+    forms = ("internvl", "internvl_chat", "internvl_chat_without_video_token")
+    first, *others = (prompt_for(family_of(tiny(form)), [IMAGE, VIDEO]) for form in forms)
+    for prompt in others:
+        assert prompt.token_ids == first.token_ids
+        assert prompt.tensors()["pixel_values"].equal(first.tensors()["pixel_values"])

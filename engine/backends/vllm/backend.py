@@ -3,11 +3,11 @@
 import asyncio
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from vllm import AsyncLLMEngine, SamplingParams
-from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind
 
 from engine.backends.base import Backend, Emit
@@ -15,6 +15,7 @@ from engine.backends.vllm import wire
 from engine.backends.vllm.config import engine_config
 from engine.backends.vllm.inputs import Inputs
 from engine.backends.vllm.plan import worst_case_blocks
+from engine.backends.vllm.postmortem import Postmortem
 from engine.errors import EngineError, Refusal, first_line
 from engine.models.base import Family
 from engine.models.prompt import Prompt
@@ -41,10 +42,14 @@ class VllmBackend(Backend):
             target=self._loop.run_forever, name="mmbeam-vllm", daemon=True
         )
         self._thread.start()
+        self._postmortem = Postmortem()
         try:
-            self.engine, self._inputs = self.call(_start(family, config))
-        except BaseException:
+            self.call(self._start())
+        except BaseException as error:
+            cause = self._postmortem.cause()
             self._stop_loop()
+            if cause:
+                raise EngineError(cause) from error
             raise
 
     def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], bool]:
@@ -57,10 +62,9 @@ class VllmBackend(Backend):
         """Run one of the engine's coroutines on the engine's own loop, and wait for it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def usage(self) -> dict[str, int]:
-        """The runner's version; rows and blocks held; passes, tokens and encoder items so far."""
-        usage: dict[str, int] = self.call(self.engine.collective_rpc("beam_usage"))[0]
-        return usage
+    def usage(self) -> Counter[str]:
+        """Rows and blocks held; passes, tokens and encoder items so far. Summed over engines."""
+        return sum(map(Counter, self.call(self._usages())), Counter())
 
     @property
     def alive(self) -> bool:
@@ -79,12 +83,30 @@ class VllmBackend(Backend):
         blocks = worst_case_blocks(
             spec, len(prompt.token_ids), self._encoder_length, cache.block_size
         )
-        if blocks > (capacity := (cache.num_gpu_blocks or 0) - 1):  # less vLLM's null block
+        if blocks > self._capacity:
             raise Refusal(
                 f"Width {spec.peak_rows - 1} for {spec.max_tokens} tokens could need {blocks:,} "
-                f"cache blocks, but this engine has {capacity:,}; lower the widths or max_tokens."
+                f"cache blocks, but this engine has {self._capacity:,}; "
+                "lower the widths or max_tokens."
             )
         return wire.Order(spec, blocks)
+
+    async def _start(self) -> None:
+        self.engine = AsyncLLMEngine.from_vllm_config(self._config, disable_log_stats=True)
+        try:
+            await self.engine.collective_rpc("install_beam_search")
+            # vLLM may send a search to any data-parallel engine, so it must fit the smallest.
+            self._capacity = min(usage["capacity"] for usage in await self._usages())
+            self._inputs = Inputs(self._family, self.engine.renderer, self._config.model_config)
+        except BaseException:
+            self.engine.shutdown()
+            raise
+
+    async def _usages(self) -> list[dict[str, int]]:
+        """Of each engine. `collective_rpc` would give only the first's."""
+        client, call = self.engine.engine_core, ("collective_rpc", "beam_usage", None, (), None)
+        answers = [await client._call_utility_async(*call, engine=e) for e in client.core_engines]
+        return [workers[0] for workers in answers]
 
     async def _run(self, prompt: Prompt, order: wire.Order, emit: Emit) -> None:
         task = asyncio.current_task()
@@ -109,6 +131,9 @@ class VllmBackend(Backend):
             emit(refusal)
         except Exception as error:
             failure = EngineError(f"vLLM failed: {first_line(error.__cause__ or error)}.")
+            if self.engine.errored:
+                cause = self._postmortem.cause() or "its process was killed"
+                failure = EngineError(f"The engine stopped: {cause}; the next request restarts it.")
             failure.__cause__ = error
             emit(failure)
         finally:
@@ -134,13 +159,4 @@ class VllmBackend(Backend):
     def _stop_loop(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
-
-
-async def _start(family: Family, config: VllmConfig) -> tuple[AsyncLLMEngine, Inputs]:
-    engine = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
-    try:
-        await engine.collective_rpc("install_beam_search")
-        return engine, Inputs(family, engine.renderer, config.model_config)
-    except BaseException:
-        engine.shutdown()
-        raise
+        self._postmortem.close()

@@ -9,10 +9,18 @@ from vllm.platforms import current_platform
 
 from engine.backends.base import MAX_ROWS
 from engine.backends.vllm.inputs import engine_modality
-from engine.errors import EngineError
+from engine.errors import Refusal
 from engine.models.base import Family
 
 _PACKAGE = "engine.backends.vllm"
+_OURS = (
+    "model",
+    "dtype",
+    "max_model_len",
+    "trust_remote_code",
+    "scheduler_cls",
+    "worker_extension_cls",
+)
 _GPU_MEMORY = 0.85  # of the card, over all served models
 _CPU_CACHE_BYTES = 2 * 1024**3  # left alone, vLLM would take most of the machine's memory
 
@@ -71,6 +79,10 @@ def engine_config(
         **platform_settings(dtype, memory_share),
         **overrides,
     }
+    for name in overrides:
+        if name in _OURS or name not in AsyncEngineArgs.__dataclass_fields__:
+            why = "mmbeam sets it" if name in _OURS else "vLLM has no such engine argument"
+            raise Refusal(f"The vLLM option {name!r:.60} cannot be used: {why}.")
     config = AsyncEngineArgs(**settings).create_engine_config()
     _check(config)
     scheduling = config.scheduler_config
@@ -84,13 +96,22 @@ def engine_config(
 
 def _check(config: VllmConfig) -> None:
     parallel, scheduling = config.parallel_config, config.scheduler_config
+    model, media = config.model_config, config.model_config.multimodal_config
+    contexts = parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size
     unsupported = {
-        "more than one device": parallel.world_size_across_dp > 1,
+        # In each of these, some process holds cache but never sees the logits, or only a part.
+        "pipeline parallelism": parallel.pipeline_parallel_size > 1,
+        "context parallelism": max(contexts) > 1,
+        "batch-sharded sampling": parallel.enable_batch_sharded_sampling,
+        # An idle engine then runs passes that no scheduler planned.
+        "a mixture of experts in data parallel": model.is_moe and parallel.data_parallel_size > 1,
+        "micro-batching": parallel.use_ubatching,
+        "a media cache in the frontend": bool(media and media.mm_processor_cache_gb),
         "speculative decoding": config.speculative_config is not None,
         "a KV connector": config.kv_transfer_config is not None,
         "priority scheduling": scheduling.policy != "fcfs",
-        "recurrent layers": config.model_config.is_hybrid or config.model_config.is_attention_free,
+        "recurrent layers": model.is_hybrid or model.is_attention_free,
     }
     for feature, used in unsupported.items():
         if used:
-            raise EngineError(f"Beam search does not run with {feature}.")
+            raise Refusal(f"Beam search does not run with {feature}.")

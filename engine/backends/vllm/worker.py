@@ -19,7 +19,10 @@ from engine.backends.vllm import wire
 from engine.backends.vllm.beams import Beams
 from engine.backends.vllm.pages import view_pages
 from engine.backends.vllm.plan import PassPlan
+from engine.backends.vllm.postmortem import keep_first_error
 from engine.errors import EngineError
+
+keep_first_error()  # vLLM imports this module before it loads the model
 
 
 class BeamWorker:
@@ -74,6 +77,7 @@ class _Hooks(ABC):
         held = {
             "rows": self.rows_held() + len(self.beams.guides),
             "blocks": self.plan.blocks_in_use,
+            "capacity": self.runner.kv_cache_config.num_blocks - 1,  # less vLLM's null block
         }
         return {"runner": self.version, **held, **self.counts}
 

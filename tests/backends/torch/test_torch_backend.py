@@ -73,7 +73,9 @@ def test_a_failed_pass_is_reported_and_the_next_request_works():
     with Decoder(WHISPER, "torch", "float32") as decoder:
         first = decode(decoder, SPEECH, max_tokens=4)
         hook = backend_of(decoder).runner.decoder.register_forward_hook(run_out)
-        with pytest.raises(EngineError, match=r"^The model failed: out of memory\.$"):
+        with pytest.raises(
+            EngineError, match=r"^The model failed: there is not enough memory; [^.]*\.$"
+        ):
             decode(decoder, SPEECH)
         hook.remove()
         assert decode(decoder, SPEECH, max_tokens=4).beams == first.beams

@@ -1,0 +1,102 @@
+"""Engines that die or cannot start, and models that cannot be had."""
+
+import asyncio
+import http.server
+import os
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from engine import Decoder, EngineError, Refusal, Step
+from tests.checks import assert_same, decode, wait_until
+from tests.engines import SMALL_ENGINE, needs_vllm
+
+LONG = {"prompt": "Go on.", "widths": 8, "max_tokens": 3000, "min_tokens": 3000}
+
+
+def engine_processes():
+    return [p for p in psutil.Process().children(recursive=True) if "EngineCor" in p.name()]
+
+
+@needs_vllm
+def test_a_killed_engine_fails_its_requests_clearly_and_comes_back(tiny):
+    others = set(engine_processes())
+
+    async def killed_midway():
+        async for event in decoder.stream(**LONG):
+            if isinstance(event, Step) and event.index == 3:
+                for process in set(engine_processes()) - others:
+                    process.kill()
+
+    async def both():
+        return await asyncio.gather(killed_midway(), decoder.decode(**LONG), return_exceptions=True)
+
+    with Decoder(model := tiny("mistral"), "vllm", "float32", vllm_options=SMALL_ENGINE) as decoder:
+        assert decoder.health() == {model: "idle"}
+        before = decode(decoder, prompt="Hello", max_tokens=8)
+        assert decoder.health() == {model: "ready"}
+        message = "The engine stopped: its process was killed; the next request restarts it."
+        assert [(type(e), str(e)) for e in asyncio.run(both())] == [(EngineError, message)] * 2
+        assert decoder.health() == {model: "down"}
+        assert_same(decode(decoder, prompt="Hello", max_tokens=8), before)
+        assert decoder.health() == {model: "ready"}
+    wait_until(lambda: set(engine_processes()) <= others)
+
+
+@needs_vllm
+@pytest.mark.slow
+def test_too_little_memory_is_one_clear_sentence(tiny):
+    options = SMALL_ENGINE | {"kv_cache_memory_bytes": 2**17}
+    with (
+        Decoder(tiny("gemma3_text"), "vllm", vllm_options=options) as decoder,
+        pytest.raises(
+            EngineError, match=r"could not start .*: there is not enough memory; [^.]*\.$"
+        ),
+    ):
+        decoder.load()
+
+
+@needs_vllm
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"pipeline_parallel_size": 2}, "does not run with pipeline parallelism"),
+        ({"scheduling_policy": "priority"}, "does not run with priority scheduling"),
+        ({"tensor_paralel_size": 2}, "vLLM has no such engine argument"),
+        ({"scheduler_cls": "other.Scheduler"}, "mmbeam sets it"),
+    ],
+)
+def test_what_cannot_be_made_right_is_refused_at_start(tiny, options, cause):
+    with pytest.raises(Refusal, match=cause):
+        Decoder(tiny("mistral"), "vllm", vllm_options=options).load()
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("RepoNotFound", "no such folder, and no such model on the Hub"), ("", "its download failed")],
+)
+def test_a_missing_model_and_a_failed_download_each_give_one_sentence(tmp_path, code, cause):
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(404 if code else 403)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+        do_GET = do_HEAD  # noqa: N815
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        address = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        command = "import sys; from mmbeam_ui.cli import main; sys.exit(main())"
+        run = subprocess.run(
+            [sys.executable, "-c", command, "decode", "--prompt", "Hi", "--model", "some/model"],
+            env=os.environ | address,
+            capture_output=True,
+            text=True,
+        )
+        hub.shutdown()
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1), run.stderr
+    assert cause in run.stderr
