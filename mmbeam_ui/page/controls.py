@@ -10,6 +10,12 @@ ON_FIRST_SCREEN = ("model", "prompt", "widths")
 # Heading, the sense that a model needs for the group to matter, and labels.
 _GROUPS: list[tuple[str, str, dict[str, str]]] = [
     (
+        "Sound",
+        "hears",
+        {"language": "Language", "task": "Task", "start": "Listen from", "end": "Listen until"},
+    ),
+    ("Pictures", "sees", {"detail": "Image detail", "frames": "Video frames"}),
+    (
         "Length and ranking",
         "",
         {
@@ -45,12 +51,6 @@ _GROUPS: list[tuple[str, str, dict[str, str]]] = [
         "",
         {"choices": "Choose among", "regex": "Match a pattern", "json_schema": "Obey a schema"},
     ),
-    (
-        "Sound",
-        "hears",
-        {"language": "Language", "task": "Task", "start": "Listen from", "end": "Listen until"},
-    ),
-    ("Pictures", "sees", {"detail": "Image detail", "frames": "Video frames"}),
 ]
 _MANY_LINES = ("prefix", "json_schema")
 

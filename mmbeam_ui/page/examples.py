@@ -15,8 +15,8 @@ def _example(label: str, file: str, modality: str, **options: Any) -> dict[str, 
 EXAMPLES = [
     _example("Speech", "train.flac", "audio", widths="4,8,16"),
     _example("Long speech", "story.ogg", "audio", widths="4"),
-    _example("Image", "house.png", "image", widths="4,8", max_tokens=32),
-    _example("Video", "ball.mp4", "video", widths="4,8", max_tokens=32),
+    _example("Image", "house.png", "image", widths="4,8"),
+    _example("Video", "ball.mp4", "video", widths="4,8"),
 ]
 
 PRESETS = {"Constant": "8", "Widening": "4,8,16", "Narrowing": "16x4,8x4,4", "20,40,60": "20,40,60"}

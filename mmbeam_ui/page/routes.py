@@ -39,12 +39,11 @@ def page_routes(decoder: Decoder, calls: dict[str, int]) -> list[BaseRoute]:
         setup = {
             "calls": calls,
             "models": [model.model_dump() for model in decoder.describe()],
-            "megabytes": decoder.limits.megabytes,
+            "megabytes": {"upload": decoder.limits.megabytes, "saved": MAX_SAVED_MEGABYTES},
             "examples": EXAMPLES,
         }
         text = _TEMPLATES.get_template("index.html").render(
             setup=setup,
-            backend=decoder.backend,
             groups=groups(),
             presets=PRESETS,
             widths=show_default("widths"),

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from engine import Options
+from engine.limits import Limits
 from tests.oracles import IMAGE, SMOLVLM, SPEECH, VIDEO, WHISPER
 from tests.ui.page import user
 
@@ -136,3 +137,10 @@ def test_a_refusal_names_its_cause_and_loses_nothing(page):
     expect(kinds(page)).to_contain_text("notes.wav is not an audio")
     user.run(page, named(SPEECH, "speech.json"), max_tokens=8)
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_file_over_the_operators_limit_is_refused_before_it_is_sent(page, decoder, monkeypatch):
+    monkeypatch.setattr(decoder, "limits", Limits(megabytes=0.1))
+    page.reload()
+    user.run(page, SPEECH, state="failed")
+    expect(page.get_by_role("alert")).to_have_text("speech.flac is over the limit of 0.1 MB.")

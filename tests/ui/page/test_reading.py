@@ -40,18 +40,24 @@ def test_a_plain_result_opens_when_dropped_and_its_tree_is_its_beams(page):
 
 def test_every_token_of_the_search_is_in_the_tree(page):
     user.open_saved(page, SAVED)
-    levels = SAVED["page"]["trees"]["0"]
-    assert page.locator("#tree tspan").count() >= sum(len(level["beams"]) for level in levels)
-    drawn = page.locator("#tree tspan").count()
+    words = page.locator("#tree .words text")
+    twigs = [twig for level in SAVED["page"]["trees"]["0"] for twig in level["beams"]]
+    letters = "".join(twig[2] for twig in twigs), "".join(words.all_text_contents())
+    assert sorted("".join(letters[0].split())) == sorted("".join(letters[1].split()))
+    drawn = words.count()
+    assert drawn < len(twigs)
     page.get_by_label("Pruned").uncheck()
     expect(page.locator("#tree .words.pruned")).to_be_empty()
-    assert 0 < page.locator("#tree tspan").count() < drawn
+    assert 0 < words.count() < drawn
 
 
 def test_a_click_links_a_node_and_its_beam(page):
     user.open_saved(page, SAVED)
     page.locator("#tree .badge").get_by_text("5", exact=True).click()
     expect(page.locator("#beams .beam.chosen .rank")).to_have_text("5")
+    run = page.locator("#tree .words.best text", has_text="city just before")
+    run.click(position={"x": run.bounding_box()["width"] - 6, "y": 8})
+    expect(page.locator("#beams .token.chosen")).to_have_text("before")
     token = page.locator("#beams [data-rank='2'] .token").nth(1)
     token.click()
     expect(page.locator("#tree tspan.chosen")).to_have_text(token.text_content())
@@ -100,7 +106,7 @@ def test_equal_texts_fold_and_differences_are_marked(page):
     expect(first.locator("ins")).to_have_text("red")
     expect(first.locator(".share")).to_have_text("67%")
     expect(second.locator("del")).to_have_attribute("data-words", "blue")
-    page.get_by_text("Same text in other tokens: 3").click()
+    page.get_by_text("Same text in other tokens: beam 3").click()
     expect(page.locator("[data-rank='3']")).to_contain_text("cut off")
 
 

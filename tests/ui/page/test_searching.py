@@ -15,7 +15,7 @@ from tests.checks import wait_until
 from tests.oracles import IMAGE, SPEECH, VIDEO, WHISPER
 from tests.ui.page import user
 
-ENDLESS = {"widths": "40", "min_tokens": 440, "language": "en"}
+ENDLESS = {"widths": "20", "min_tokens": 440, "language": "en"}
 
 
 def example(page, label):
@@ -98,7 +98,7 @@ def test_a_long_recording_is_shown_played_and_continued_by_segment(page):
 
 def test_a_pruned_branch_can_be_continued(page):
     user.run(page, SPEECH, widths="4,1", max_tokens=8)
-    word = page.locator("#tree .words.pruned tspan").first
+    word = page.locator("#tree .words.pruned text").first
     pruned = word.text_content()
     assert not user.texts(page)[0].startswith(f"{pruned} ")
     word.click()
@@ -118,7 +118,9 @@ def test_two_schedules_stand_side_by_side_with_their_cost(page):
     assert len(user.texts(page)) == 2
     sides.nth(1).get_by_role("button").click()
     assert len(user.texts(page)) == 6
-    expect(sides.nth(1)).to_contain_text(f"{user.saved(page)['timing']['search']:.2f} s")
+    result = user.saved(page)
+    expect(sides.nth(1)).to_contain_text(f"Cost in rows{result['rows']} (")
+    expect(sides.nth(1)).to_contain_text(f"{result['timing']['search']:.2f} s")
 
 
 def test_the_search_grows_live_and_stop_keeps_what_was_found(page, searches_held):
@@ -127,7 +129,7 @@ def test_the_search_grows_live_and_stop_keeps_what_was_found(page, searches_held
     page.locator("#run").click()
     expect(page.locator("#beams .draft").first).to_contain_text("today")
     expect(page.locator("#tree .words.best")).not_to_be_empty()
-    expect(page.locator("#progress")).to_contain_text("40 live beams")
+    expect(page.locator("#progress")).to_contain_text("20 live beams")
     page.locator("#stop").click()
     user.wait(page, "stopped")
     wait_until(lambda: searches_held() == 0, seconds=10)
@@ -171,5 +173,5 @@ def test_loading_and_the_queue_show_progress_and_can_be_stopped(stuck_loading, b
         expect(page.get_by_role("status")).to_contain_text(status)
     for page in reversed(pages):
         page.locator("#stop").click()
-        user.wait(page, "empty")
+        expect(page.get_by_role("alert")).to_contain_text("Stopped before the first token")
         page.close()

@@ -31,7 +31,9 @@ export class BeamsPanel {
       html("div", html("p.text", { dir: "auto" }, textOf(pathTo(leaf)).trim())),
       html("div.figures", html("span", { title: "Log-probability so far" }, fixed(leaf.total, 2))),
     ];
-    const rows = tree.leaves.slice(0, LIVE_BEAMS).map((leaf) => html("li.draft", draft(leaf, leaf.rank)));
+    const rows = tree.leaves
+      .slice(0, LIVE_BEAMS)
+      .map((leaf) => html("li.draft", draft(leaf, leaf.rank)));
     const rest = tree.leaves.length - rows.length;
     fill(this.#list, rows, rest > 0 && html("li.help.more", `and ${rest} more`));
     fill($("#greedy"), html("div.draft", draft(tree.greedyLeaf, null)));
@@ -39,8 +41,14 @@ export class BeamsPanel {
 
   show(ranking, changes) {
     const groups = new Map();
-    for (const beam of ranking.beams) groups.set(beam.text, [...(groups.get(beam.text) ?? []), beam]);
-    [this.#ranking, this.changes, this.#groups, this.#shown] = [ranking, changes, [...groups.values()], 0];
+    for (const beam of ranking.beams)
+      groups.set(beam.text, [...(groups.get(beam.text) ?? []), beam]);
+    [this.#ranking, this.changes, this.#groups, this.#shown] = [
+      ranking,
+      changes,
+      [...groups.values()],
+      0,
+    ];
     fill(this.#list).scrollTop = 0;
     this.#showMore();
     $(".beam", this.#list).tabIndex = 0;
@@ -58,7 +66,9 @@ export class BeamsPanel {
       while (!find() && this.#shown < this.#groups.length) this.#showMore();
       const row = find();
       row.classList.add("chosen");
-      $$(".token", row).find((token) => token.dataset.at >= at)?.classList.add("chosen");
+      $$(".token", row)
+        .find((token) => token.dataset.at >= at)
+        ?.classList.add("chosen");
       if (!rank) continue;
       if (row.closest("details")) row.closest("details").open = true;
       reveal(this.#list, row);
@@ -67,20 +77,38 @@ export class BeamsPanel {
 
   #showMore() {
     $(".more", this.#list)?.remove();
-    for (let tokens = 0; tokens < TOKENS_AT_ONCE && this.#shown < this.#groups.length; ) {
+    for (let tokens = 0; tokens < TOKENS_AT_ONCE && this.#shown < this.#groups.length;) {
       const [beam, ...same] = this.#groups[this.#shown++];
-      const summary = html("summary", `Same text in other tokens: ${same.map((each) => each.rank).join(", ")}`);
-      const folded = same.length > 0 && html("details", summary, same.map((each) => this.#row(each, true)));
+      const summary = html(
+        "summary",
+        `Same text in other tokens: beam ${same.map((each) => each.rank).join(", ")}`,
+      );
+      const folded =
+        same.length > 0 &&
+        html(
+          "details",
+          summary,
+          same.map((each) => this.#row(each, true)),
+        );
       this.#list.append(html("li", this.#row(beam, false), folded));
       tokens += (1 + same.length) * (beam.token_ids.length + 20);
     }
     const rest = this.#groups.length - this.#shown;
-    if (rest) this.#list.append(html("li.more", button(`Show more (${rest} left)`, () => this.#showMore())));
+    if (rest)
+      this.#list.append(
+        html(
+          "li.more",
+          button(`Show more (${rest} left)`, () => this.#showMore()),
+        ),
+      );
   }
 
   #row(beam, isFolded) {
     const isGreedy = beam.rank === this.#ranking.greedy_rank;
-    const share = { title: "This text's share of the beams' probability", style: `--share: ${beam.share}` };
+    const share = {
+      title: "This text's share of the beams' probability",
+      style: `--share: ${beam.share}`,
+    };
     return html(
       "div.beam",
       { "data-rank": beam.rank, tabindex: -1 },
@@ -97,7 +125,10 @@ export class BeamsPanel {
   #click({ target }) {
     const row = target.closest(".beam");
     if (!row || !getSelection().isCollapsed) return;
-    this.onChoose(Number(row.dataset.rank), Number(target.closest(".token")?.dataset.at ?? Infinity));
+    this.onChoose(
+      Number(row.dataset.rank),
+      Number(target.closest(".token")?.dataset.at ?? Infinity),
+    );
   }
 
   /** Up and down go from beam to beam; left and right, from token to token. */
@@ -109,7 +140,9 @@ export class BeamsPanel {
     const tokens = $$(".token", row);
     let index = tokens.findIndex((token) => token.matches(".chosen"));
     if (/Up|Down/.test(event.key)) {
-      const rows = $$(".beam", event.currentTarget).filter((each) => !each.closest("details:not([open])"));
+      const rows = $$(".beam", event.currentTarget).filter(
+        (each) => !each.closest("details:not([open])"),
+      );
       row.tabIndex = -1;
       row = rows[rows.indexOf(row) + move] ?? row;
       row.tabIndex = 0;
@@ -124,5 +157,10 @@ const tag = (text, kind = "plain") => html(`span.tag.${kind}`, text);
 
 function numbers({ score, logprob, token_ids: tokens, finish_reason: reason }, label) {
   const figures = `Score ${fixed(score, 3)} · logprob ${fixed(logprob, 2)} · ${count(tokens.length, "token")}`;
-  return html("p.numbers", figures, reason === "stop" ? " · finished" : tag(UNFINISHED[reason], "warning"), label);
+  return html(
+    "p.numbers",
+    figures,
+    reason === "stop" ? " · finished" : tag(UNFINISHED[reason], "warning"),
+    label,
+  );
 }

@@ -13,11 +13,13 @@ export function showComparison(searches, shown, onChoose) {
   const side = (search, index) => {
     const [result, other] = [results[index], results[1 - index]];
     const best = (result.beams ?? search.ranking(search.view.parts[0].segment).beams)[0];
-    const against = (read) => (index && read(other) ? ` (${(read(result) / read(other)).toFixed(1)}×)` : "");
+    const against = (read) =>
+      index && read(other) ? ` (${(read(result) / read(other)).toFixed(1)}×)` : "";
     const figures = {
       "Best score": fixed(best.score, 3),
       Covers: result.beams && percent(result.coverage),
-      "Rows run": result.rows && result.rows.toLocaleString("en") + against((each) => each.rows),
+      "Cost in rows":
+        result.rows && result.rows.toLocaleString("en") + against((each) => each.rows),
       Searching: result.timing && `${result.timing.search.toFixed(2)} s`,
     };
     const rows = Object.entries(figures).filter(([, value]) => value);
@@ -26,7 +28,10 @@ export function showComparison(searches, shown, onChoose) {
       search === shown ? "article.card.shown" : "article.card",
       html("header", html("h3", scheduleText(result.widths)), plot(result.widths)),
       html("p.text", { dir: "auto" }, best.text, isSame && html("span.tag", "same answer")),
-      html("dl", rows.map(([name, value]) => html("div", html("dt", name), html("dd", value)))),
+      html(
+        "dl",
+        rows.map(([name, value]) => html("div", html("dt", name), html("dd", value))),
+      ),
       button(search === shown ? "Shown below" : "Show its beams", () => onChoose(search), {
         "aria-pressed": String(search === shown),
       }),

@@ -10,7 +10,9 @@ export function showConsensus(ranking) {
   const card = $("#consensus");
   card.hidden = !ranking || !ranking.consensus.text;
   if (card.hidden) return;
-  const [heading, note, ...body] = ranking.choices ? choices(ranking.choices) : consensus(ranking.consensus);
+  const [heading, note, ...body] = ranking.choices
+    ? choices(ranking.choices)
+    : consensus(ranking.consensus);
   fill($("h3", card), heading);
   fill($("header .help", card), note);
   fill($(":scope > div", card), body);
@@ -26,8 +28,17 @@ function consensus({ text, rank, risk, words }) {
     const title = readings(word).map(({ text, share }) => `${text || "nothing"} ${percent(share)}`);
     return [before, html("span.disputed", { title: title.join("\n") }, word.text)];
   });
-  const worst = new Set(disputed.toSorted((a, b) => a.agreement - b.agreement).slice(0, MOST_WORDS));
-  const row = (word) => html("li", { dir: "auto" }, readings(word).slice(0, 1 + MOST_ALTERNATIVES).map(reading));
+  const worst = new Set(
+    disputed.toSorted((a, b) => a.agreement - b.agreement).slice(0, MOST_WORDS),
+  );
+  const row = (word) =>
+    html(
+      "li",
+      { dir: "auto" },
+      readings(word)
+        .slice(0, 1 + MOST_ALTERNATIVES)
+        .map(reading),
+    );
   const unlisted = disputed.length - worst.size;
   return [
     "Consensus",
@@ -43,8 +54,12 @@ function choices({ found, total, not_reached: missed }) {
   return [
     "Choices",
     `${percent(total)} of the model's probability`,
-    html("ul.disputes", found.map((choice) => html("li", reading(choice)))),
-    missed > 0 && html("p.help", `${count(missed, "choice")} fell outside the beam; a wider one reaches more.`),
+    html(
+      "ul.disputes",
+      found.map((choice) => html("li", reading(choice))),
+    ),
+    missed > 0 &&
+      html("p.help", `${count(missed, "choice")} fell outside the beam; a wider one reaches more.`),
   ];
 }
 

@@ -27,8 +27,14 @@ export function offerExports(search, scene) {
   const address = JSON.stringify(new URL(".", location).href);
   const code = $("#call pre");
   code.textContent = `from gradio_client import Client, handle_file\n\nclient = Client(${address})\n${view.call}`;
-  const copy = Object.assign($("#call button"), { textContent: "Copy", hidden: !navigator.clipboard });
-  copy.onclick = () => navigator.clipboard.writeText(code.textContent).then(() => (copy.textContent = "Copied"), showError);
+  const copy = Object.assign($("#call button"), {
+    textContent: "Copy",
+    hidden: !navigator.clipboard,
+  });
+  copy.onclick = () =>
+    navigator.clipboard
+      .writeText(code.textContent)
+      .then(() => (copy.textContent = "Copied"), showError);
 }
 
 function download(text, name, format) {

@@ -16,7 +16,8 @@ export function clock(seconds) {
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
 }
 
-export const either = (items) => new Intl.ListFormat("en-GB", { type: "disjunction" }).format(items);
+export const either = (items) =>
+  new Intl.ListFormat("en-GB", { type: "disjunction" }).format(items);
 
 /** `[16, 16, 16, 4]` is `16x3,4`. */
 export function scheduleText(widths) {

@@ -17,29 +17,48 @@ export function inspect(node, leaf, { onChoose, onContinue }) {
   if (!node) return;
   const path = pathTo(leaf);
   const context = path.slice(Math.max(0, node.step - CONTEXT_TOKENS), node.step);
-  const rivals = node.parent.children.toSorted((a, b) => b.logprob - a.logprob).slice(0, MOST_RIVALS);
+  const rivals = node.parent.children
+    .toSorted((a, b) => b.logprob - a.logprob)
+    .slice(0, MOST_RIVALS);
   const rival = (each) =>
-    button([html("bdi", nameOf(each)), html("small", percent(Math.exp(each.logprob)))], () => onChoose(each), {
-      "aria-pressed": String(each === node),
-    });
+    button(
+      [html("bdi", nameOf(each)), html("small", percent(Math.exp(each.logprob)))],
+      () => onChoose(each),
+      {
+        "aria-pressed": String(each === node),
+      },
+    );
   const prefix = throughWord(path, node.step);
   fill(
     card,
     html(
       "div",
-      html("p.text", { dir: "auto" }, node.step > CONTEXT_TOKENS && "…", shown(textOf(context)).trimStart(),
-        node.text.startsWith(" ") && " ", html("mark", nameOf(node))),
-      html("p.help", `Step ${node.step + 1} · ${percent(Math.exp(node.logprob))} likely · `,
-        `logprob ${fixed(node.total, 2)} so far · ${fate(node)}`),
+      html(
+        "p.text",
+        { dir: "auto" },
+        node.step > CONTEXT_TOKENS && "…",
+        shown(textOf(context)).trimStart(),
+        node.text.startsWith(" ") && " ",
+        html("mark", nameOf(node)),
+      ),
+      html(
+        "p.help",
+        `Step ${node.step + 1} · ${percent(Math.exp(node.logprob))} likely · `,
+        `logprob ${fixed(node.total, 2)} so far · ${fate(node)}`,
+      ),
     ),
     rivals.length > 1 && html("div.chips", html("span", "Rivals"), rivals.map(rival)),
-    onContinue && prefix && button("Continue from here", () => onContinue(prefix), { id: "continue", class: "primary" }),
+    onContinue &&
+      prefix &&
+      button("Continue from here", () => onContinue(prefix), { id: "continue", class: "primary" }),
     button("×", () => onChoose(null), { class: "quiet close", "aria-label": "Close" }),
   );
   if (hadFocus) $("[aria-pressed=true]", card)?.focus();
 }
 
-const nameOf = (node) => shown(node.text).trim() || (node.ends ? "(end)" : node.text ? "(space)" : "(part of a character)");
+const nameOf = (node) =>
+  shown(node.text).trim() ||
+  (node.ends ? "(end)" : node.text ? "(space)" : "(part of a character)");
 
 function fate(node) {
   const greedy = node.greedy ? ", and greedy's choice" : "";
@@ -52,7 +71,8 @@ function fate(node) {
 /** The text up to the end of the word that token `step` is part of. */
 function throughWord(path, step) {
   let end = step + 1;
-  const isInside = (at) => path[at - 1].text === "" || (CARRIES_ON.test(path[at].text) && /\S$/.test(path[at - 1].text));
+  const isInside = (at) =>
+    path[at - 1].text === "" || (CARRIES_ON.test(path[at].text) && /\S$/.test(path[at - 1].text));
   while (end < path.length && isInside(end)) end++;
   return textOf(path.slice(0, end)).trim();
 }

@@ -22,7 +22,7 @@ function refresh(hasNewFiles) {
   media.refresh();
   options.refresh(media.modalities);
   for (const { element, modality } of examples) {
-    element.hidden = !modelsFor([modality]).some((model) => modality === "audio" || model.sees);
+    element.hidden = !modelsFor([]).some((model) => model.limits[modality]);
   }
   $("#examples").hidden = examples.every((example) => example.element.hidden);
 }

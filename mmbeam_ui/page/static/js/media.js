@@ -8,7 +8,8 @@ import { record } from "./recorder.js";
 
 export class Media {
   attachments = [];
-  #adding = false;
+  #adding = false; // the file chooser was opened to add a file
+  #taking = null; // ends once the latest files have joined or replaced the others
 
   /** `onChange(isNew)` is told whether the files replaced others. `onSaved` gets a saved search. */
   constructor({ onChange, onSaved }) {
@@ -33,7 +34,7 @@ export class Media {
   }
 
   get modalities() {
-    return modalitiesOf(this.attachments);
+    return this.attachments.map((each) => each.modality).filter(Boolean);
   }
 
   /** New files join the others, unless those were already searched or no model takes them all. */
@@ -53,12 +54,17 @@ export class Media {
 
   set(attachments, isNew = false) {
     this.attachments = attachments;
-    fill($("#media .files"), attachments.map((each) => each.element));
+    fill(
+      $("#media .files"),
+      attachments.map((each) => each.element),
+    );
     this.onChange(isNew);
   }
 
   attach(file) {
-    return new Attachment(file, (gone) => this.set(this.attachments.filter((each) => each !== gone)));
+    return new Attachment(file, (gone) =>
+      this.set(this.attachments.filter((each) => each !== gone)),
+    );
   }
 
   /** Offers only what the chosen model takes. */
@@ -74,13 +80,13 @@ export class Media {
     const fitting = [];
     for (const each of this.attachments.filter((each) => each.modality)) {
       const fits = takes([...fitting, each.modality]);
-      const objection = takes([each.modality]) ? "Not taken with the files above" : `The model takes no ${each.modality}`;
+      const objection = takes([each.modality])
+        ? "Not taken with the files above"
+        : `The model takes no ${each.modality}`;
       each.note(fits ? each.modality : objection, !fits);
       if (fits) fitting.push(each.modality);
     }
   }
-
-  #taking = null;
 
   async #take(files, adding) {
     if (!files.length) return;
@@ -90,7 +96,11 @@ export class Media {
     this.set([...kept, ...added], !kept.length);
     await Promise.all(added.map((each) => each.ready));
     if (adding || takes(this.modalities)) this.onChange(false);
-    else this.set(this.attachments.filter((each) => !kept.includes(each)), true);
+    else
+      this.set(
+        this.attachments.filter((each) => !kept.includes(each)),
+        true,
+      );
   }
 
   #listenForFiles() {
@@ -116,7 +126,6 @@ export class Media {
 }
 
 const control = (name) => $(`#media [name=${name}]`);
-const modalitiesOf = (attachments) => attachments.map((each) => each.modality).filter(Boolean);
 
 async function isSavedSearch(file) {
   if (!/\.json$/i.test(file.name)) return false;

@@ -10,8 +10,11 @@ const NOUNS = { audio: "recording", image: "image", video: "video" };
 export function modelsFor(modalities) {
   const chosen = $("#model").value;
   return setup.models.filter((model) => {
-    const kinds = modalities.map((each) => (each === "video" && !model.sees ? "audio" : each));
-    const fits = (kind) => kinds.filter((each) => each === kind).length <= (model.limits[kind] ?? 0);
+    const kinds = modalities.map((each) =>
+      each === "video" && !model.limits.video ? "audio" : each,
+    );
+    const fits = (kind) =>
+      kinds.filter((each) => each === kind).length <= (model.limits[kind] ?? 0);
     return (!chosen || model.id === chosen) && kinds.every(fits);
   });
 }
@@ -21,10 +24,10 @@ export const takes = (modalities) => modelsFor(modalities).length > 0;
 export function whatIsTaken() {
   const models = modelsFor([]);
   const phrases = Object.entries(NOUNS).flatMap(([modality, noun]) => {
-    const limits = models.map((model) => (model.sees || modality === "audio" ? model.limits[modality] : 0));
-    const most = Math.max(...limits.map((limit) => limit ?? 0));
+    const most = Math.max(...models.map((model) => model.limits[modality] ?? 0));
     return most ? [count(most, noun)] : [];
   });
   if (!phrases.length) return "This model takes only text";
-  return `Up to ${either(phrases)}${models.some((model) => model.sees) ? "" : ", or a video's sound"}`;
+  const onlyHearsVideo = takes(["video"]) && !models.some((model) => model.limits.video);
+  return `Up to ${either(phrases)}${onlyHearsVideo ? ", or a video's sound" : ""}`;
 }

@@ -44,7 +44,8 @@ export class Options {
   refresh(modalities) {
     const able = modelsFor(modalities);
     const models = able.length ? able : modelsFor([]);
-    const holds = (...kinds) => !modalities.length || modalities.some((each) => kinds.includes(each));
+    const holds = (...kinds) =>
+      !modalities.length || modalities.some((each) => kinds.includes(each));
     const senses = { hears: holds("audio", "video"), sees: holds("image", "video") };
     for (const group of $$("#options fieldset")) {
       const sense = group.dataset.needs;

@@ -27,7 +27,9 @@ export class Progress {
     const growing = segments.find((each) => search.levels[each].length !== this.#lengths[each]);
     this.segment = growing ?? this.segment;
     const levels = search.levels[this.segment];
-    const where = levels && `${segments.at(-1) > 0 ? `segment ${Number(this.segment) + 1}, ` : ""}step ${levels.length}`;
+    const where =
+      levels &&
+      `${segments.at(-1) > 0 ? `segment ${Number(this.segment) + 1}, ` : ""}step ${levels.length}`;
     this.say(search.status, label, where, levels && count(levels.at(-1).beams.length, "live beam"));
     const now = performance.now();
     if (growing === undefined || now < this.#restUntil) return;

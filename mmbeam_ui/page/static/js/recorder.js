@@ -2,7 +2,7 @@
 
 import { $, html } from "./dom.js";
 import { clock } from "./format.js";
-import { takes } from "./models.js";
+import { modelsFor } from "./models.js";
 
 /** Resolves to a file, or to null if the user cancels. */
 export async function record(source) {
@@ -17,7 +17,9 @@ export async function record(source) {
     });
   const dialog = $("#recorder");
   const [video, timer] = [$("video", dialog), $("[role=timer]", dialog)];
-  const [start, photo, cancel] = ["record", "photo", "cancel"].map((name) => $(`[name=${name}]`, dialog));
+  const [start, photo, cancel] = ["record", "photo", "cancel"].map((name) =>
+    $(`[name=${name}]`, dialog),
+  );
   const recorder = new MediaRecorder(stream);
   let ticking;
 
@@ -33,7 +35,7 @@ export async function record(source) {
 
   Object.assign(video, { srcObject: stream, hidden: !filming });
   Object.assign(start, { textContent: "Record a video", onclick: begin });
-  start.hidden = filming && !takes(["video"]);
+  start.hidden = filming && !modelsFor([]).some((model) => model.limits.video);
   [timer.textContent, photo.hidden] = ["", false];
   if (!filming) begin();
   dialog.showModal();

@@ -25,7 +25,8 @@ export class Results {
     Object.assign(this, { onContinue, filesOf });
     document.addEventListener("keydown", ({ key, target }) => {
       if (key === "Escape") this.#choose(null);
-      if (key === "Enter" && target.matches("#tree, .beam")) $("#inspector:not([hidden]) #continue")?.click();
+      if (key === "Enter" && target.matches("#tree, .beam"))
+        $("#inspector:not([hidden]) #continue")?.click();
     });
   }
 
@@ -52,7 +53,10 @@ export class Results {
     this.search = search;
     const { view } = search;
     $("#outcome").hidden = false;
-    fill($("#warnings"), (view.saved.stopped ? [STOPPED] : view.saved.warnings).map((text) => html("li", text)));
+    fill(
+      $("#warnings"),
+      (view.saved.stopped ? [STOPPED] : view.saved.warnings).map((text) => html("li", text)),
+    );
     showComparison(searches, search, (chosen) => this.show(searches, chosen));
     showSegments(view, this.#recording, (segment) => this.#showSegment(segment));
     showReceived(view);
@@ -88,7 +92,9 @@ export class Results {
     const leaf = rank ? this.#tree.leaves[rank - 1] : this.#tree.greedyLeaf;
     // A click beside the words goes to where the beam leaves those above it.
     const path = pathTo(leaf);
-    const parting = path.find((node) => (rank > 1 ? node.best === rank : !(node.greedy && node.best === 1)));
+    const parting = path.find((node) =>
+      rank > 1 ? node.best === rank : !(node.greedy && node.best === 1),
+    );
     this.#choose(path[at] ?? parting ?? leaf, leaf, rank);
   }
 

@@ -48,7 +48,11 @@ export function plot(widths) {
     return svg("rect", { ...box, rx: 1, opacity });
   };
   const size = { width: PLOT_WIDTH, height: PLOT_HEIGHT };
-  return svg("svg.bars", { ...size, role: "img", "aria-label": "Width by step" }, Array.from({ length: bars }, bar));
+  return svg(
+    "svg.bars",
+    { ...size, role: "img", "aria-label": "Width by step" },
+    Array.from({ length: bars }, bar),
+  );
 }
 
 function inWords(widths) {

@@ -24,7 +24,8 @@ export class Search {
       onProgress();
     };
     const onReply = ({ status, levels = {}, view }) => {
-      for (const [segment, added] of Object.entries(levels)) (this.levels[segment] ??= []).push(...added);
+      for (const [segment, added] of Object.entries(levels))
+        (this.levels[segment] ??= []).push(...added);
       this.status = status ?? this.status;
       if (view) this.view = view;
       else if (!this.view) onProgress();

@@ -10,17 +10,25 @@ export function showSegments(view, url, onChoose) {
   card.hidden = !view || view.parts.length < 2;
   if (card.hidden) return;
   const choice = (segment, when, text) =>
-    button([html("b", when), text], () => onChoose(segment), { class: "segment", value: segment ?? "" });
+    button([html("b", when), text], () => onChoose(segment), {
+      class: "segment",
+      value: segment ?? "",
+    });
   const row = ({ segment, start, end, text }) => {
     const when = start === null ? `Segment ${segment + 1}` : `${clock(start)}–${clock(end)}`;
     const play = html("button.play", { type: "button", "aria-label": `Play ${when}` });
     const canPlay = url && start !== null;
-    return html("li", choice(segment, when, html("span", { dir: "auto" }, text)), canPlay && playWith(play, url, start, end));
+    return html(
+      "li",
+      choice(segment, when, html("span", { dir: "auto" }, text)),
+      canPlay && playWith(play, url, start, end),
+    );
   };
   const about = html("span.help", "Beams over the whole recording");
   fill($("ol", card), view.parts.map(row), view.whole && html("li", choice(null, "Whole", about)));
 }
 
 export function markSegment(segment) {
-  for (const each of $$("#segments .segment")) each.ariaPressed = each.value === String(segment ?? "");
+  for (const each of $$("#segments .segment"))
+    each.ariaPressed = each.value === String(segment ?? "");
 }

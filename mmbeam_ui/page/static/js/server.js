@@ -11,11 +11,14 @@ export async function ask(question, body) {
   return answer;
 }
 
+export async function openSaved(file) {
+  checkSize(file, setup.megabytes.saved);
+  return ask("open", file);
+}
+
 /** Resolves to the file as Gradio names it. */
 export function upload(file, onProgress, signal) {
-  if (file.size > setup.megabytes * 1e6) {
-    throw new Error(`${file.name} is over the limit of ${setup.megabytes.toLocaleString("en")} MB.`);
-  }
+  checkSize(file, setup.megabytes.upload);
   const [request, body] = [new XMLHttpRequest(), new FormData()];
   body.append("files", file);
   request.open("POST", "gradio_api/upload");
@@ -73,9 +76,19 @@ export class Call {
   }
 }
 
+/** The server checks too, but only after the wait. */
+function checkSize({ name, size }, megabytes) {
+  if (size > megabytes * 1e6) {
+    throw new Error(`${name} is over the limit of ${megabytes.toLocaleString("en")} MB.`);
+  }
+}
+
 /** After a generator's first reply, Gradio sends edits to the one before. */
 function patched(text, edits) {
-  return edits.reduce((before, [edit, , value]) => (edit === "append" ? before + value : value), text);
+  return edits.reduce(
+    (before, [edit, , value]) => (edit === "append" ? before + value : value),
+    text,
+  );
 }
 
 async function post(path, body, headers) {

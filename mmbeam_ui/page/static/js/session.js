@@ -5,7 +5,9 @@ import { clearError, showError } from "./notice.js";
 import { Progress } from "./progress.js";
 import { Results } from "./results.js";
 import { Search } from "./search.js";
-import { ask } from "./server.js";
+import { openSaved } from "./server.js";
+
+const TOO_SOON = "Stopped before the first token, so nothing was found.";
 
 export class Session {
   #shown = []; // a search, or two that are compared
@@ -47,6 +49,7 @@ export class Session {
       failure = error;
     }
     if (this.#running !== run) return;
+    if (run.isStopped && !found.length) failure = new Error(TOO_SOON);
     if (found.length) {
       this.#earlier = isContinued ? [...this.#earlier, this.#shown] : [];
       this.#shown = found;
@@ -58,13 +61,13 @@ export class Session {
     const run = this.#running;
     run.isStopped = true;
     if (run.search) run.search.stop();
-    else this.#settle();
+    else this.#settle(new Error(TOO_SOON));
   }
 
   async open(file) {
     const run = this.#begin();
     new Progress(this.results).say("Opening");
-    const answer = await ask("open", file).catch((error) => error);
+    const answer = await openSaved(file).catch((error) => error);
     if (this.#running !== run) return;
     if (answer instanceof Error) return this.#settle(answer);
     [this.#shown, this.#earlier] = [[Search.opened(answer)], []];
@@ -95,7 +98,8 @@ export class Session {
 
   #setState(state) {
     const isRunning = state === "running";
-    if (!isRunning && document.activeElement === $("#stop")) $("#run").focus({ preventScroll: true });
+    if (!isRunning && document.activeElement === $("#stop"))
+      $("#run").focus({ preventScroll: true });
     $("#results").dataset.state = state;
     $("#outcome").ariaBusy = isRunning;
     $("#stop").disabled = $("#progress").hidden = !isRunning;
@@ -105,7 +109,9 @@ export class Session {
   /** An opened search has no files of its own, and takes those in the form that have its names. */
   #filesOf(search) {
     if (search.attachments.length) return search.attachments;
-    const found = search.view.files.map((name) => this.media.attachments.find((each) => each.name === name));
+    const found = search.view.files.map((name) =>
+      this.media.attachments.find((each) => each.name === name),
+    );
     return found.every(Boolean) ? found : null;
   }
 
@@ -121,9 +127,14 @@ export class Session {
       return showError(new Error(`To search again, add ${files.join(" and ")} to the form.`));
     }
     if (start === null && parts.at(-1).segment > 0) {
-      return showError(new Error("A stopped search does not know its segments' times; let it finish first."));
+      return showError(
+        new Error("A stopped search does not know its segments' times; let it finish first."),
+      );
     }
     const stretch = saved.segments?.length ? { start, end } : {};
-    this.run({ prepare: () => this.#restoreForm(search, { prefix, ...stretch }), isContinued: true });
+    this.run({
+      prepare: () => this.#restoreForm(search, { prefix, ...stretch }),
+      isContinued: true,
+    });
   }
 }

@@ -38,7 +38,8 @@ export class Camera {
   /** Makes the element as tall as the scene is when it fits the width, or at the `least` scale. */
   resize(least, shortest, tallest) {
     [this.width, this.height] = [this.element.clientWidth, Infinity];
-    const needed = (this.bounds.bottom - this.bounds.top) * Math.max(least, this.fitting) + AXIS + MARGIN;
+    const needed =
+      (this.bounds.bottom - this.bounds.top) * Math.max(least, this.fitting) + AXIS + MARGIN;
     this.element.style.height = `${Math.min(tallest, Math.max(shortest, Math.ceil(needed) + 2))}px`;
     this.height = this.element.clientHeight;
   }
@@ -70,6 +71,12 @@ export class Camera {
     const grown = scale / this.scale;
     this.steered = true;
     this.#move(x - (x - this.x) * grown, y - (y - this.y) * grown, scale);
+  }
+
+  fit() {
+    const { left, right, top, bottom } = this.bounds;
+    this.steered = true;
+    this.centre({ x: (left + right) / 2, y: (top + bottom) / 2 }, this.fitting);
   }
 
   pan(right, down) {

@@ -37,7 +37,10 @@ export class Overview {
     const goTo = (event) => {
       if (!event.buttons) return;
       this.#element.setPointerCapture(event.pointerId);
-      const [box, { left, right, top, bottom }] = [this.#element.getBoundingClientRect(), camera.bounds];
+      const [box, { left, right, top, bottom }] = [
+        this.#element.getBoundingClientRect(),
+        camera.bounds,
+      ];
       camera.steered = true;
       camera.centre({
         x: left + ((event.clientX - box.left) / box.width) * (right - left),
@@ -49,7 +52,10 @@ export class Overview {
 
   show(scene) {
     const { left, right, top, bottom } = scene.bounds;
-    const frame = { viewBox: `${left} ${top} ${right - left} ${bottom - top}`, preserveAspectRatio: "none" };
+    const frame = {
+      viewBox: `${left} ${top} ${right - left} ${bottom - top}`,
+      preserveAspectRatio: "none",
+    };
     const lines = draw(scene, scene.bounds, { words: false, pruned: false });
     fill(this.#element, svg("svg.tree", frame, lines), this.#window);
   }

@@ -4,7 +4,7 @@
 // child stays in its lane, so a beam reads from left to right, and the others take the nearest free
 // one. Tokens with no fork between them form one run, and a step is only as wide as its runs need.
 
-import { byImportance, isKept, textOf } from "./tree.js";
+import { byImportance, isKept, pathTo, textOf } from "./tree.js";
 
 export const LANE = 24; // pixels
 export const GAP = 26; // before a step, for the forks
@@ -33,13 +33,19 @@ export function layOut(tree, withPruned) {
     const inBeam = column.filter((node) => isShown(node) && !node.ends && !node.outside).length;
     return Math.max(withPruned ? (tree.widths[step] ?? 0) : 0, inBeam);
   });
-  const left = tree.greedyLeaf.outside ? tree.columns.findIndex((c) => c.some((n) => n.outside)) : 0;
-  const greedyLane = lanesOf(sizes.slice(left).reduce((a, b) => Math.max(a, b), 1)).low - 1.25;
+  // Once the beams drop it, greedy runs on just outside them.
+  const alone = pathTo(tree.greedyLeaf).filter((node) => node.outside);
+  const greedyLane =
+    lanesOf(alone.reduce((most, node) => Math.max(most, sizes[node.step]), 1)).low - 1.25;
 
   tree.columns.forEach((column, step) => {
     const nodes = column.filter(isShown).sort(byImportance);
     bands.push(lanesOf(sizes[step]));
-    const lanes = assignLanes(nodes.filter((node) => !node.ends && !node.outside), bands[step], laneOf);
+    const lanes = assignLanes(
+      nodes.filter((node) => !node.ends && !node.outside),
+      bands[step],
+      laneOf,
+    );
     for (const node of nodes) {
       const from = runOf.get(node.parent);
       let run = from;
@@ -48,7 +54,8 @@ export function layOut(tree, withPruned) {
         const lane = lanes.get(node) ?? greedyLane;
         const { children, rank } = node.parent;
         const goesOn = lane === from.lane && !rank && children.filter(isShown).length === 1;
-        if (from === start || !goesOn) runs.push((run = { nodes: [], from, lane, first: step, endings: [] }));
+        if (from === start || !goesOn)
+          runs.push((run = { nodes: [], from, lane, first: step, endings: [] }));
         run.nodes.push(node);
         run.last = step;
       }
@@ -72,7 +79,7 @@ export function layOut(tree, withPruned) {
   const top = (lanes.reduce((a, b) => Math.min(a, b), 0) - 1) * LANE;
   const bottom = (lanes.reduce((a, b) => Math.max(a, b), 0) + 0.6) * LANE;
   const bounds = { left: -GAP - 6, right: xs.at(-1), top, bottom };
-  return { tree, runs, runOf, xs, bands, bounds };
+  return { tree, withPruned, runs, runOf, xs, bands, bounds };
 }
 
 /** The middle of a node's word. */
@@ -113,7 +120,9 @@ function label(run, tree) {
     const to = words.findLastIndex((word) => (tail += word.text.length) > RUN_ENDS);
     if (to - from > 1) words.splice(from, to - from + 1, { node: words[from].node, text: " … " });
   }
-  words.push(...run.endings.filter((node) => node.text).map((node) => ({ node, text: shown(node.text) })));
+  words.push(
+    ...run.endings.filter((node) => node.text).map((node) => ({ node, text: shown(node.text) })),
+  );
   if (words.length) words[0].text = words[0].text.trimStart();
 
   const tip = run.nodes.at(-1);
@@ -121,7 +130,9 @@ function label(run, tree) {
   run.badges = [tip, ...run.endings].flatMap((node) => [
     ...(node?.rank ? [{ node, text: node.rank, kind: node.rank === 1 ? "best" : "kept" }] : []),
     ...(isGreedyEnd(node) ? [{ node, text: "G", kind: "greedy" }] : []),
-    ...(node?.ends && !node.rank && !isGreedyEnd(node) ? [{ node, text: "end", kind: "pruned" }] : []),
+    ...(node?.ends && !node.rank && !isGreedyEnd(node)
+      ? [{ node, text: "end", kind: "pruned" }]
+      : []),
   ]);
   run.isCutOff = !run.badges.length && !tip.children.length && !tip.greedy;
   run.words = words;

@@ -3,7 +3,7 @@
 
 import { $, fill, svg } from "../dom.js";
 import { Camera } from "./camera.js";
-import { draw, nodeOf } from "./draw.js";
+import { draw, nodeAt } from "./draw.js";
 import { drawAxis, Overview } from "./guides.js";
 import { GAP, LANE, layOut, placeOf } from "./layout.js";
 import { byImportance, isKept, pathTo } from "./tree.js";
@@ -11,6 +11,7 @@ import { byImportance, isKept, pathTo } from "./tree.js";
 const SPARE = 260; // pixels drawn beyond each edge
 const [LEGIBLE, COMFORTABLE] = [0.45, 0.85]; // scales
 const [SHORTEST, TALLEST] = [150, 520]; // pixels
+const ZOOM = 1.4; // for one press
 const SETTLE_MS = 120;
 const MOST_RUNS = 30_000; // in view; beyond this, pruned branches are a blur and are left out
 
@@ -32,9 +33,9 @@ export class TreePanel {
     this.overview = new Overview(this.camera);
     this.#element.onkeydown = (event) => this.#press(event);
     $("#pruned").onchange = () => this.show(this.scene.tree, true);
-    $("#search-tree [name=in]").onclick = () => this.camera.zoom(1.4);
-    $("#search-tree [name=out]").onclick = () => this.camera.zoom(1 / 1.4);
-    $("#search-tree [name=fit]").onclick = () => this.camera.zoom(0);
+    $("#search-tree [name=in]").onclick = () => this.camera.zoom(ZOOM);
+    $("#search-tree [name=out]").onclick = () => this.camera.zoom(1 / ZOOM);
+    $("#search-tree [name=fit]").onclick = () => this.camera.fit();
     addEventListener("resize", () => this.scene && this.#frameScene());
   }
 
@@ -51,7 +52,10 @@ export class TreePanel {
     this.#chosen = { chosen: node, leaf };
     if (!this.scene) return;
     const [place, box] = [node && placeOf(this.scene, node), this.camera.box(-40)];
-    if (place && (place.x < box.left || place.x > box.right || place.y < box.top || place.y > box.bottom)) {
+    if (
+      place &&
+      (place.x < box.left || place.x > box.right || place.y < box.top || place.y > box.bottom)
+    ) {
       this.camera.centre(place);
     }
     this.#draw();
@@ -79,7 +83,7 @@ export class TreePanel {
     const pruned = this.scene.runs.length * Math.min(1, share) < MOST_RUNS || scale >= LEGIBLE;
     const parts = draw(this.scene, box, { words: scale >= LEGIBLE, pruned, ...this.#chosen });
     const transform = `translate(${x + SPARE} ${y + SPARE}) scale(${scale})`;
-    fill(this.#canvas, svg("g.tree", { transform }, parts));
+    fill(this.#canvas, svg(scale < LEGIBLE ? "g.tree.distant" : "g.tree", { transform }, parts));
     Object.assign(this.#canvas.style, {
       width: `${width + 2 * SPARE}px`,
       height: `${height + 2 * SPARE}px`,
@@ -109,19 +113,23 @@ export class TreePanel {
   }
 
   #nodeAt(target, { x, y }) {
-    const word = nodeOf.get(target) ?? nodeOf.get(target.parentNode);
+    const word = nodeAt(target, { x, y });
     if (word) return word;
     const reach = Math.max(LANE / 2, 6 / this.camera.scale);
     const near = this.scene.runs.filter(
-      (run) => x > (run.y === run.from.y ? run.from.end : run.x - GAP) && x < run.x + run.width && Math.abs(y - run.y + 4) < reach,
+      (run) =>
+        x > (run.y === run.from.y ? run.from.end : run.x - GAP) &&
+        x < run.x + run.width &&
+        Math.abs(y - run.y + 4) < reach,
     );
     return near.flatMap((run) => run.nodes.slice(-1)).sort(byImportance)[0] ?? null;
   }
 
   #press(event) {
-    const zoom = { "+": 1.4, "=": 1.4, "-": 1 / 1.4, 0: 0 }[event.key];
+    const zoom = { "+": ZOOM, "=": ZOOM, "-": 1 / ZOOM }[event.key];
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (zoom !== undefined) this.camera.zoom(zoom);
+    if (zoom) this.camera.zoom(zoom);
+    else if (event.key === "0") this.camera.fit();
     else if (event.key.startsWith("Arrow")) this.onChoose(this.#neighbour(event.key));
     else return;
     event.preventDefault();

@@ -5,12 +5,24 @@ import { AXIS } from "./camera.js";
 import { draw } from "./draw.js";
 import { ticks } from "./guides.js";
 
-const PAINT = ["fill", "stroke", "stroke-width", "stroke-dasharray", "stroke-linejoin", "paint-order"];
+const PAINT = [
+  "fill",
+  "stroke",
+  "stroke-width",
+  "stroke-dasharray",
+  "stroke-linejoin",
+  "paint-order",
+];
 const TYPE = ["font-family", "font-size", "font-weight", "text-anchor", "white-space"];
 
 export function picture(scene) {
   const { left, right, top, bottom } = scene.bounds;
-  const box = { x: left, y: top - AXIS, width: Math.ceil(right - left), height: bottom - top + AXIS };
+  const box = {
+    x: left,
+    y: top - AXIS,
+    width: Math.ceil(right - left),
+    height: bottom - top + AXIS,
+  };
   const steps = ticks(scene, 1).map(({ x, text }) => svg("text", { x, y: top - 8 }, text));
   const root = svg(
     "svg.picture",
@@ -26,5 +38,7 @@ export function picture(scene) {
   root.remove();
   for (const [element, style] of styled) element.setAttribute("style", style);
   // XML cannot hold control characters, even escaped.
-  return new XMLSerializer().serializeToString(root).replace(/[\0-\x08\x0b-\x1f\ufffe\uffff]/g, "\ufffd");
+  return new XMLSerializer()
+    .serializeToString(root)
+    .replace(/[\0-\x08\x0b-\x1f\ufffe\uffff]/g, "\ufffd");
 }

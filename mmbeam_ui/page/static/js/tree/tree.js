@@ -16,7 +16,7 @@ export class Tree {
     for (const twig of finished) add(twig).ends = true;
     const live = beams.map(add);
     if (greedy) this.#followGreedy(...greedy.slice(1));
-    if (width) this.#live = live;
+    if (live.length) this.#live = live;
     this.widths[this.levels++] = width;
   }
 
@@ -38,7 +38,8 @@ export class Tree {
     this.#rank(ranking.beams.map((beam) => walk(beam, this.root, follow)));
     this.greedyLeaf = this.root;
     walk(ranking.greedy, this.root, (_, ...token) => this.#followGreedy(...token));
-    if (!this.levels) this.widths = this.columns.map((_, step) => schedule[step] ?? schedule.at(-1));
+    if (!this.levels)
+      this.widths = this.columns.map((_, step) => schedule[step] ?? schedule.at(-1));
   }
 
   #add(parent, token, text, logprob) {
@@ -51,7 +52,8 @@ export class Tree {
 
   #followGreedy(token, text, logprob) {
     let node = childOf(this.greedyLeaf, token);
-    if (!node) node = Object.assign(this.#add(this.greedyLeaf, token, text, logprob), { outside: true });
+    if (!node)
+      node = Object.assign(this.#add(this.greedyLeaf, token, text, logprob), { outside: true });
     node.greedy = true;
     return (this.greedyLeaf = node);
   }
