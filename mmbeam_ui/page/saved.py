@@ -46,9 +46,9 @@ class Finished(Result):
     def parts(self) -> list[Part]:
         if self.segments:
             return [Part(each.index, each.start, each.end, each) for each in self.segments]
-        if len(self.media) == 1 and isinstance(audio := self.media[0], AudioInfo):
-            spans = audio.segments
-            return [Part(0, *((spans[0].start, spans[-1].end) if spans else (None, None)), self)]
+        match self.media:
+            case [AudioInfo(segments=spans)] if spans:
+                return [Part(0, spans[0].start, spans[-1].end, self)]
         return [Part(0, None, None, self)]
 
 

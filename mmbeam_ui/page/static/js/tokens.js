@@ -4,6 +4,7 @@ import { html } from "./dom.js";
 import { percent } from "./format.js";
 
 const LONGEST_REPLACED = 28; // characters shown; more would bury the beam's own words
+const MOST_SHADED = 5000; // tokens; a whole long recording is shaded only by segment
 
 /** `changes` are those of changes.py. Each token's element has its index as `data-at`. */
 export function tokenText(output, changes = []) {
@@ -32,9 +33,11 @@ export function tokenText(output, changes = []) {
     const isLast = at === texts.length - 1;
     if (texts[at] === "" && !isLast) continue;
     const isEnd = isLast && !texts[at] && output.finish_reason === "stop";
-    into.append(token(text, at, Math.exp(logprob), joined, isEnd));
+    const isShaded = texts.length <= MOST_SHADED;
+    into.append(isShaded ? token(text, at, Math.exp(logprob), joined, isEnd) : text);
     [logprob, joined, started] = [0, 0, started || text !== ""];
   }
+  line.normalize();
   return line;
 }
 

@@ -75,7 +75,6 @@ export class Camera {
 
   fit() {
     const { left, right, top, bottom } = this.bounds;
-    this.steered = true;
     this.centre({ x: (left + right) / 2, y: (top + bottom) / 2 }, this.fitting);
   }
 

@@ -8,9 +8,11 @@ import { byImportance, isKept, pathTo, textOf } from "./tree.js";
 
 export const LANE = 24; // pixels
 export const GAP = 26; // before a step, for the forks
-const FONT = '14px "Source Sans Pro", system-ui, sans-serif';
+const FONT = '14px "Source Sans Pro", Arial, sans-serif';
 const [NARROWEST_STEP, BADGE, CROSS] = [3, 30, 12];
 const [LONGEST_RUN, RUN_ENDS] = [56, 22]; // in characters
+const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}]/u;
+const OWN_DIRECTION = "\u2068"; // as dir="auto" does in HTML
 
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: FONT });
 const measured = new Map();
@@ -123,7 +125,10 @@ function label(run, tree) {
   words.push(
     ...run.endings.filter((node) => node.text).map((node) => ({ node, text: shown(node.text) })),
   );
-  if (words.length) words[0].text = words[0].text.trimStart();
+  if (words.length) {
+    const isRightToLeft = RIGHT_TO_LEFT.test(words.map((word) => word.text).join(""));
+    words[0].text = (isRightToLeft ? OWN_DIRECTION : "") + words[0].text.trimStart();
+  }
 
   const tip = run.nodes.at(-1);
   const isGreedyEnd = (node) => node === tree.greedyLeaf && tree.concluded;

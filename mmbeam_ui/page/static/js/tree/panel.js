@@ -65,14 +65,16 @@ export class TreePanel {
   #frameScene() {
     const { camera, scene } = this;
     camera.resize(COMFORTABLE, SHORTEST, TALLEST);
+    const fits = camera.fitting >= COMFORTABLE;
     if (camera.steered) camera.pan(0, 0);
+    else if (fits) camera.fit();
     else {
       const { tree, bounds } = scene;
       const fork = tree.leaves[0] && pathTo(tree.leaves[0]).find((node) => !node.greedy);
       const x = tree.concluded ? ((fork && placeOf(scene, fork)?.x) ?? bounds.left) : bounds.right;
-      camera.centre({ x, y: 0 }, Math.max(camera.fitting, COMFORTABLE));
+      camera.centre({ x, y: 0 }, COMFORTABLE);
     }
-    $("#overview").hidden = camera.fitting >= COMFORTABLE;
+    $("#overview").hidden = fits;
     this.#draw();
   }
 

@@ -35,7 +35,13 @@ export function picture(scene) {
     const names = element.matches("path, rect") ? PAINT : [...PAINT, ...TYPE];
     return [element, names.map((name) => `${name}:${style.getPropertyValue(name)}`).join(";")];
   });
+  // Where the file is opened, a wider font may stand in for the page's.
+  const lengths = $$(".words text", root).map((text) => [text, text.getComputedTextLength()]);
   root.remove();
+  for (const [text, length] of lengths) {
+    text.setAttribute("textLength", length.toFixed(1));
+    text.setAttribute("lengthAdjust", "spacingAndGlyphs");
+  }
   for (const [element, style] of styled) element.setAttribute("style", style);
   // XML cannot hold control characters, even escaped.
   return new XMLSerializer()
