@@ -152,3 +152,11 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_follows_the_system(pa
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         shades.append(int(colour.removeprefix("rgb(").split(",")[0]))
     assert shades[0] > 200 > 50 > shades[1]
+
+
+def test_a_very_long_text_is_shown_whole_with_its_differences(page):
+    same = "word " * 1200
+    beams, greedy = [path(f"{same}red {same}end", 0.3)], path(f"{same}blue {same}end", 0.1)
+    user.open_saved(page, result_of(found(beams, greedy)).to_dict())
+    assert user.texts(page) == [f"{same}red {same}end"]
+    expect(page.locator("#beams ins")).to_have_text("red")

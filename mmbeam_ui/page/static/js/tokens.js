@@ -9,6 +9,7 @@ const MOST_SHADED = 5000; // tokens; a whole long recording is shaded only by se
 /** `changes` are those of changes.py. Each token's element has its index as `data-at`. */
 export function tokenText(output, changes = []) {
   const { token_texts: texts, token_logprobs: logprobs } = output;
+  if (texts.length > MOST_SHADED) return unshaded(texts, changes);
   const line = html("p.text", { dir: "auto" });
   const starting = new Map(changes.map((change) => [change[0], change]));
   let [into, until, logprob, joined, started] = [line, 0, 0, 0, false];
@@ -33,12 +34,21 @@ export function tokenText(output, changes = []) {
     const isLast = at === texts.length - 1;
     if (texts[at] === "" && !isLast) continue;
     const isEnd = isLast && !texts[at] && output.finish_reason === "stop";
-    const isShaded = texts.length <= MOST_SHADED;
-    into.append(isShaded ? token(text, at, Math.exp(logprob), joined, isEnd) : text);
+    into.append(token(text, at, Math.exp(logprob), joined, isEnd));
     [logprob, joined, started] = [0, 0, started || text !== ""];
   }
-  line.normalize();
   return line;
+}
+
+function unshaded(texts, changes) {
+  let at = 0;
+  const marked = changes.map(([start, end, replaces]) => {
+    const before = texts.slice(at, start).join("");
+    at = end;
+    const added = end > start && html("ins.differs", texts.slice(start, end).join(""));
+    return [before, replaces && replaced(replaces, "del.after"), added];
+  });
+  return html("p.text.unshaded", { dir: "auto" }, marked, texts.slice(at).join(""));
 }
 
 function token(text, at, probability, joined, isEnd) {
