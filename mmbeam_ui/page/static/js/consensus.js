@@ -45,7 +45,7 @@ function consensus({ text, rank, risk, words }) {
     [rank && `Beam ${rank} · `, `differs by ${risk.toFixed(1)} words on average`],
     html("p.text", { dir: "auto" }, marked, characters.slice(at).join("")),
     html("ul.disputes", disputed.filter((word) => worst.has(word)).map(row)),
-    !disputed.length && html("p.help", "The beams agree on every word."),
+    !disputed.length && html("p.help", `Every word has at least ${percent(AGREED)} agreement.`),
     unlisted > 0 && html("p.help", `And ${count(unlisted, "more disputed word")}, dotted above.`),
   ];
 }

@@ -71,7 +71,9 @@ export class TreePanel {
     else {
       const { tree, bounds } = scene;
       const fork = tree.leaves[0] && pathTo(tree.leaves[0]).find((node) => !node.greedy);
-      const x = tree.concluded ? ((fork && placeOf(scene, fork)?.x) ?? bounds.left) : bounds.right;
+      const parting = (fork && placeOf(scene, fork)?.x) ?? 0;
+      const isEarly = parting * COMFORTABLE < camera.width * 0.7; // so the start can stay in view
+      const x = !tree.concluded ? bounds.right : isEarly ? bounds.left : parting;
       camera.centre({ x, y: 0 }, COMFORTABLE);
     }
     $("#overview").hidden = fits;
