@@ -65,6 +65,9 @@ def model_settings(family: Family) -> dict[str, Any]:
     if not checkpoint.is_whisper:
         # Layers with a sliding window then share the others' block table, so one copy forks all.
         settings["disable_hybrid_kv_cache_manager"] = True
+    if checkpoint.model_type == "qwen3_vl" and current_platform.is_cpu():
+        # vLLM's CPU platform reads this name, which the checkpoints do not have.
+        settings["hf_overrides"] = {"text_config": {"architectures": ["Qwen3ForCausalLM"]}}
     return settings
 
 
