@@ -5,9 +5,12 @@ import statistics
 import string
 import threading
 import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
+
+import torch
 
 from benchmarks.harness import Table, isolated
 from benchmarks.inputs import SPEECH, prompt_for
@@ -24,6 +27,8 @@ from engine.settings import CPU_MODELS, Settings
 
 WIDTH, STEPS = 16, 16
 _WARM_STEPS = 2  # the prefill, and the first pass that is full
+
+Clock = Callable[[], float]
 
 
 def cases() -> dict[str, dict[str, Any]]:
@@ -51,12 +56,20 @@ def cases() -> dict[str, dict[str, Any]]:
 
 def run(repeats: int) -> list[Table]:
     backends: list[BackendName] = ["torch", "vllm"] if find_spec("vllm") else ["torch"]
-    columns = [isolated(measure, backend, repeats) for backend in backends]
-    rows = [[name, *(column[name] for column in columns)] for name in cases()]
-    return [Table(f"A step at width {WIDTH}, against a plain one", ["Option", *backends], rows)]
+    columns: dict[str, dict[str, str]] = {b: isolated(measure, b, repeats) for b in backends}
+    if not torch.cuda.is_available():
+        columns["torch, CPU time on one thread"] = isolated(measure_cpu_time, repeats)
+    rows = [[name, *(column[name] for column in columns.values())] for name in cases()]
+    return [Table(f"A step at width {WIDTH}, against a plain one", ["Option", *columns], rows)]
 
 
-def measure(name: BackendName, repeats: int) -> dict[str, str]:
+def measure_cpu_time(repeats: int) -> dict[str, str]:
+    """Unlike the wall clock, this holds steady on a busy machine."""
+    torch.set_num_threads(1)
+    return measure("torch", repeats, time.process_time)
+
+
+def measure(name: BackendName, repeats: int, clock: Clock = time.perf_counter) -> dict[str, str]:
     pool = ModelPool(Settings(CPU_MODELS[:1], name))
     try:
         family = pool.pick([identify(SPEECH)], Options())
@@ -68,7 +81,7 @@ def measure(name: BackendName, repeats: int) -> dict[str, str]:
         times: dict[str, list[float]] = {case: [] for case in specs}
         for _ in range(repeats):  # interleaved, so that a change in the machine's load hits all
             for case, spec in specs.items():
-                times[case] += step_times(backend, prompt, spec)
+                times[case] += step_times(backend, prompt, spec, clock)
     finally:
         pool.close()
     medians = {case: statistics.median(seconds) for case, seconds in times.items()}
@@ -77,14 +90,14 @@ def measure(name: BackendName, repeats: int) -> dict[str, str]:
     return ratios | {"None": f"{1000 * plain:.1f} ms"}
 
 
-def step_times(backend: Backend, prompt: Prompt, spec: SearchSpec) -> list[float]:
+def step_times(backend: Backend, prompt: Prompt, spec: SearchSpec, clock: Clock) -> list[float]:
     """The seconds between one record and the next."""
     arrivals: list[float] = []
     enough = threading.Event()
 
     def emit(message: Record | Exception | None) -> None:
         if isinstance(message, Record):
-            arrivals.append(time.perf_counter())
+            arrivals.append(clock())
         if not isinstance(message, Record) or len(arrivals) == STEPS:
             enough.set()
 
