@@ -56,7 +56,7 @@ def table(setting: str, pairs: list[tuple[float, bool]]) -> Table:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.agreement", description=__doc__)
     parser.add_argument("results", type=Path, help="from mmbeam batch, with references")
-    settings = defaultdict(list)
+    settings: dict[str, list[tuple[float, bool]]] = defaultdict(list)
     with parser.parse_args().results.open() as lines:
         for entry in map(json.loads, lines):
             if "result" in entry and entry.get("reference"):
