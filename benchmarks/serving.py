@@ -158,7 +158,7 @@ def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
         **model_settings(family),
         load_format="dummy",
         max_logprobs=128,
-        **platform_settings(case.dtype, 1) | case.cache_settings(),
+        **platform_settings(family, case.dtype, 1) | case.cache_settings(),
     )
     build = Inputs(family, llm.renderer, llm.model_config).build
 

@@ -4,8 +4,7 @@ import re
 
 # As torch and vLLM put it, each in a paragraph.
 _OUT_OF_MEMORY = re.compile(
-    "out of memory|can(no|')t allocate memory|No available memory|is less than (desired|requested)"
-    "|larger than the available KV cache",
+    "out of memory|can(no|')t allocate memory|No available memory|is less than (desired|requested)",
     re.IGNORECASE,
 )
 
@@ -23,4 +22,6 @@ def first_line(error: BaseException) -> str:
     text = str(error).strip()
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         return "there is not enough memory; free some, or ask for less"
+    if "larger than the available KV cache" in text:
+        return "there is not enough memory for one full context; lower it with --limit tokens=N"
     return text.splitlines()[0].rstrip(".") if text else type(error).__name__

@@ -138,12 +138,13 @@ class Options(BaseModel):
         description="The second at which to stop listening. Default: the file's end.",
     )
     detail: Literal["low", "high"] = Field(
-        default="low", description="low shows the model one tile for each image; high, up to 17."
+        default="low",
+        description="low shows the model each image as one tile; high, as its processor would.",
     )
     frames: Annotated[int | None, _Number] = Field(
         default=None,
         ge=1,
-        description="Frames taken from each video. Default: one a second, from 4 to 8.",
+        description="Frames taken from each video. Default: about one a second.",
     )
     distinct: bool = Field(
         default=False, description="Beams that spell the same words do not each take a slot."

@@ -70,11 +70,24 @@ def read_video(
                     f"{upload.name} is damaged or cut short: "
                     f"its frame at {mark.time:.1f} s cannot be decoded."
                 )
-            frame = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
+            frame = _square_pixels(
+                Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)), capture
+            )
             frames.append(convert(reduce(frame)))
             times.append(round(position, 3))
             size = frame.size
     return Clip(frames, times, timeline.seconds, size, warnings)
+
+
+def _square_pixels(frame: Image.Image, capture: cv2.VideoCapture) -> Image.Image:
+    """DVD and DV store a wide picture in narrow pixels. Shrinks, so a false ratio costs nothing."""
+    wide, high = capture.get(cv2.CAP_PROP_SAR_NUM), capture.get(cv2.CAP_PROP_SAR_DEN)
+    if min(wide, high) <= 0 or wide == high:
+        return frame
+    if capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180:
+        wide, high = high, wide
+    width, height = frame.width * min(wide / high, 1), frame.height * min(high / wide, 1)
+    return frame.resize((max(round(width), 1), max(round(height), 1)))
 
 
 @contextmanager

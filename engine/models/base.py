@@ -74,6 +74,8 @@ class Family(ABC):
     encoder_length = 0  # positions that cross-attention reads
 
     def __init__(self, checkpoint: Checkpoint, tokenizer: Any) -> None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ValueError("it has no tokenizer.json")
         self.checkpoint, self.model_id = checkpoint, checkpoint.model_id
         self.config, self.context_length = checkpoint.config, checkpoint.info.context_length
         try:
@@ -91,6 +93,9 @@ class Family(ABC):
             self.rules.stop_tokens,
             self.rules.banned | frozenset(self.generation.begin_suppress_tokens or ()),
         )
+        # Some tokenizer files would cut or pad every text; transformers resets that on each call.
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
         size = checkpoint.text_config.vocab_size
         self.vocabulary = Vocabulary(tokenizer, size, self.rules.stop_tokens)
 

@@ -52,6 +52,8 @@ class Chat(Family):
         info = self.prompt_info(prompt.token_ids, self._media_ids)
         media = [each.info for each in packed]
         warnings = [warning for each in packed for warning in each.warnings]
+        if options.task:
+            warnings.append("task is for Whisper and had no effect; ask in the prompt instead.")
         if self.checkpoint.traits is UNLISTED and uploads:
             warnings.append(f"mmbeam has no tests for {self.checkpoint.model_type} models.")
 
@@ -90,22 +92,39 @@ class Chat(Family):
         reserve = options.max_tokens or DEFAULT_MAX_TOKENS
         frame_tokens = self._frame_tokens(options.detail) * len(videos) if videos else 1
         most = max(int((room - reserve) / frame_tokens), 1)
-        while True:
+
+        def attempt() -> tuple[list[Packed], Prompt, int]:
             for index in videos:
                 packed[index] = self._video(uploads[index], options, most, sounds.get(index))
             ordered = [packed[index] for index in range(len(uploads))]
             prompt = self._prompt(ordered, question)
-            excess = len(prompt.token_ids) + reserve - self.context_length
-            if excess <= 0 or not videos or most == 1:
-                return ordered, prompt
-            most = max(most - 1 - int(excess / frame_tokens), 1)
+            return ordered, prompt, len(prompt.token_ids) + reserve - self.context_length
 
-    def _video(self, upload: Upload, options: Options, most: int, sound: Packed | None) -> Packed:
-        video = self._packer.video(upload, options, most)
+        ordered, prompt, excess = attempt()
+        if any(self._thinned_from(packed[index], options, most) for index in videos):
+            frame_tokens = max(room - reserve + excess, 1) / most  # small frames cost less
+            if more := max(int(-excess / frame_tokens), 0):
+                most += more
+                ordered, prompt, excess = attempt()
+        while excess > 0 and videos and most > 1:
+            most = max(most - 1 - int(excess / frame_tokens), 1)
+            ordered, prompt, excess = attempt()
+        return ordered, prompt
+
+    def _thinned_from(self, video: Packed, options: Options, most: int) -> int:
+        """From how many frames, or 0."""
         assert isinstance(video.info, VideoInfo)
         usual = self.checkpoint.traits.frames
         wanted = options.frames or min(max(round(video.info.seconds), usual[0]), usual[-1])
-        if video.info.frames == most < wanted:
+        return wanted if video.info.frames == most < wanted else 0
+
+    def _video(self, upload: Upload, options: Options, most: int, sound: Packed | None) -> Packed:
+        video = self._packer.video(upload, options, most)
+        if options.start or options.end:
+            video.warnings.append(
+                f"start and end apply only to sound, so the frames span all of {upload.name}."
+            )
+        if wanted := self._thinned_from(video, options, most):
             video.warnings.append(
                 f"{upload.name} was thinned from {wanted:,} frames to {most:,}, "
                 f"to fit the {self.context_length:,} tokens that the model holds."
@@ -145,5 +164,7 @@ def _processor(checkpoint: Checkpoint) -> Any:
     """A text-only model's is its tokenizer."""
     if checkpoint.model_type == "internvl_chat":
         return internvl_chat.processor(checkpoint.model_id, checkpoint.config)
-    kind = AutoProcessor if checkpoint.traits.modalities else AutoTokenizer
-    return kind.from_pretrained(checkpoint.model_id, trust_remote_code=checkpoint.trusted)
+    model_id, settings = checkpoint.model_id, {"trust_remote_code": checkpoint.trusted}
+    if checkpoint.traits.modalities:
+        return AutoProcessor.from_pretrained(model_id, **settings)
+    return AutoTokenizer.from_pretrained(model_id, mistral_format=False, **settings)

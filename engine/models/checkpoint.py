@@ -22,6 +22,7 @@ from engine.models.table import FAMILIES, TEXT_ONLY, UNLISTED, Traits
 from engine.received import ModelInfo
 
 _WHISPER = Traits(("audio",))
+_SEE_AHEAD = ("gemma3",)  # their image tokens attend to later ones
 _ONE = {"audio": "a recording", "image": "an image", "video": "a video"}
 
 
@@ -58,6 +59,16 @@ class Checkpoint:
             hears="audio" in counts,
             context_length=context,
         )
+
+    @property
+    def cached_values(self) -> int:
+        """The size of one token's keys and values, over all layers."""
+        text = self.text_config
+        if self.is_whisper:
+            return int(2 * text.decoder_layers * text.d_model)
+        size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+        return int(2 * text.num_hidden_layers * heads * size)
 
     def role(self, upload: Upload) -> str:
         """A model that takes no video may still hear one."""
@@ -97,6 +108,8 @@ class Checkpoint:
             )
         if self.model_type in FAMILIES:
             return FAMILIES[self.model_type]
+        if self.model_type in _SEE_AHEAD:
+            return TEXT_ONLY
         names = " ".join(config.architectures or ())
         if not config.is_encoder_decoder:
             if sees and "mrope_section" not in self._rope:

@@ -22,7 +22,9 @@ class InternVLChatConfig(hf.PreTrainedConfig):
         # The file says `llm_config`. vLLM reads `text_config`, which a saved copy has instead.
         text = {**(settings.pop("llm_config", None) or settings.pop("text_config", None) or {})}
         text.pop("auto_map", None)
-        self.text_config = hf.AutoConfig.for_model(text.pop("model_type", "qwen2"), **text)
+        if (kind := text.pop("model_type", "qwen2")) not in hf.CONFIG_MAPPING:
+            raise ValueError(f"transformers does not know its {kind} text model; use its -hf form")
+        self.text_config = hf.AutoConfig.for_model(kind, **text)
         self.vision_config = hf.PreTrainedConfig(**settings.pop("vision_config", {}))
         super().__init__(**settings)
 

@@ -75,7 +75,10 @@ class Transcription:
         # By segment. A spectrogram is kept while it has searches to come, which share its encoding.
         self.spectrograms: dict[int, Spectrogram] = {}
         self.impressions: dict[int, Impression] = {}
-        self.doubts: dict[int, bool] = {}
+        # A pruned model never says that nobody spoke, so there a steady sound is doubt enough.
+        self.doubts = dict.fromkeys(
+            self.steady if whisper.is_pruned and not plan.unsteered else (), True
+        )
         self.heard: dict[int, Found] = {}
 
     async def run(self, search: Search) -> Answer:
@@ -130,7 +133,8 @@ class Transcription:
 
     async def _doubted(self, index: int) -> bool:
         if index not in self.doubts:
-            doubted = not (await self._impression(index)).speech
+            doubted = self.whisper.is_pruned and index in self.steady
+            doubted = doubted or not (await self._impression(index)).speech
             if doubted and self.plan.unsteered:
                 tree = await self.search(await self._prompt(index), self.plan.unsteered, None)
                 doubted = _doubtful(Found.in_tree(tree))

@@ -34,6 +34,8 @@ class Whisper(Family):
         super().__init__(checkpoint, processor.tokenizer)
         self.extractor = processor.feature_extractor
         self.encoder_length = self.config.max_source_positions
+        # Turbo and the distilled models were retrained only to transcribe speech.
+        self.is_pruned: bool = self.config.decoder_layers < self.config.encoder_layers
         if not hasattr(self.generation, "no_timestamps_token_id"):
             raise ValueError(
                 "its generation_config.json lacks Whisper's token ids; copy its base model's"
@@ -61,8 +63,7 @@ class Whisper(Family):
             warnings.append(f"{upload.name} is a video; the model heard it and did not see it.")
         if options.prompt.strip():
             warnings.append("Whisper takes no prompt, so the prompt had no effect.")
-        # Turbo and the distilled models, whose decoders are pruned, were retrained to transcribe.
-        if plan.task == "translate" and self.config.decoder_layers < self.config.encoder_layers:
+        if plan.task == "translate" and self.is_pruned:
             warnings.append(
                 f"{self.model_id} was not trained to translate, so it may not write English."
             )

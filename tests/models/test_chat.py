@@ -1,10 +1,15 @@
 """How chat models' prompts are put together, on the torch backend."""
 
+import shutil
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 import soundfile
 import transformers as hf
 from PIL import Image
+from tokenizers import Tokenizer
 
 from benchmarks.inputs import family_of, prompt_for
 from engine import Decoder, Refusal
@@ -88,6 +93,10 @@ def test_the_original_internvl_points_to_its_other_form(ask):
     ("config", "cause"),
     [
         (hf.Gemma2Config(**checkpoints.TEXT), "no capped attention"),
+        (
+            hf.PhimoeConfig(**checkpoints.TEXT, sliding_window=8, num_local_experts=2),
+            "cannot reproduce",
+        ),
         (hf.BloomConfig(vocab_size=320, n_layer=1, n_head=2), "cannot reproduce the scores"),
     ],
 )
@@ -104,3 +113,37 @@ def test_both_forms_of_internvl_get_the_same_prompt(tiny):
     for prompt in others:
         assert prompt.token_ids == first.token_ids
         assert prompt.tensors()["pixel_values"].equal(first.tensors()["pixel_values"])
+
+
+def test_small_frames_that_fit_are_not_thinned(ask):
+    result = ask("qwen3_vl", VIDEO, frames=40)
+    assert (result.media[0].frames, result.warnings[:-1]) == (40, [])
+
+
+def test_options_that_a_chat_model_cannot_follow_are_named(ask, talkie):
+    warnings = " ".join(ask("qwen2_5_omni", talkie, start=1, end=2, task="translate").warnings)
+    assert "the frames span all of talkie.mkv" in warnings
+    assert "task is for Whisper" in warnings
+
+
+def test_a_tokenizer_file_that_truncates_and_pads_does_neither(tiny, tmp_path):
+    folder = shutil.copytree(tiny("mistral"), tmp_path / "model")
+    tokenizer = Tokenizer.from_file(path := str(folder / "tokenizer.json"))
+    tokenizer.enable_truncation(64)
+    tokenizer.enable_padding(length=64)
+    tokenizer.save(path)
+    (folder / "tekken.json").write_text("{}")  # as Mistral's repositories have
+    plain, odd = family_of(tiny("mistral")), family_of(str(folder))
+    for text in ("Hi", "word " * 100):
+        assert prompt_for(odd, [], prompt=text) == prompt_for(plain, [], prompt=text)
+        assert odd.vocabulary.encode(text) == plain.vocabulary.encode(text)
+
+
+def test_narrow_pixels_are_made_square(ask, tmp_path):
+    with av.open(path := tmp_path / "dvd.mp4", "w") as container:
+        stream = container.add_stream("libx264", 25)
+        stream.width, stream.height = 720, 576
+        stream.codec_context.sample_aspect_ratio = Fraction(64, 45)
+        container.mux(stream.encode(av.VideoFrame(720, 576, "yuv420p")) + stream.encode())
+    video = ask("qwen3_vl", path).media[0]
+    assert video.width / video.height == pytest.approx(16 / 9, abs=0.01)

@@ -152,3 +152,17 @@ def test_a_videos_sound_is_heard_on_the_videos_clock(decoder, tmp_path, speech):
     (info,), (segment,) = result.media, result.segments
     assert (info.from_video, info.sound_heard) == (True, True)
     assert (segment.start < 40 < segment.end, "sunny" in segment.greedy.text) == (True, True)
+
+
+def test_a_model_that_never_reports_silence_does_not_pass_hiss_off_as_speech(tmp_path, monkeypatch):
+    soundfile.write(
+        hiss := tmp_path / "hiss.wav", np.random.default_rng(0).normal(0, 0.01, 80000), 16000
+    )
+    with Decoder(WHISPER, "torch", "float32") as decoder:
+        whisper = decoder._open_pool().pick([identify(hiss)], Options())
+        monkeypatch.setattr(whisper, "is_pruned", True)
+        monkeypatch.setattr("engine.models.transcription.NO_SPEECH_PROBABILITY", 1)
+        result = decode(decoder, hiss, language="en")
+        assert "sunny" in decode(decoder, SPEECH, language="en").greedy.text
+    assert result.greedy.text == ""
+    assert "No speech" in result.warnings[0]

@@ -84,6 +84,8 @@ class TorchBackend(Backend):
         self.runner, self.dtype = load_runner(family, dtype, device)
         self.device, self._device = device.type, device
         self._family = family
+        precision = self.runner.model.get_input_embeddings().weight.dtype
+        self._token_bytes = family.checkpoint.cached_values * precision.itemsize
         on_gpu = device.type == "cuda"
         memory = torch.cuda.mem_get_info()[1] if on_gpu else memory_limit()
         self._cache_budget = int(memory * memory_share / 2)
@@ -97,7 +99,7 @@ class TorchBackend(Backend):
     def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], None]:
         if not self.alive:
             raise EngineError("The model has been closed.")
-        search = _Search(prompt, spec, emit, self.runner.token_bytes)
+        search = _Search(prompt, spec, emit, self._token_bytes)
         if search.worst_bytes > self._cache_budget:
             raise Refusal(
                 f"Width {spec.peak_rows - 1} for {spec.max_tokens} tokens could need "

@@ -47,8 +47,9 @@ class TreeCache:
         self._groups: dict[int | None, list[_Group]] = {}  # by window
 
     @property
-    def layers_held(self) -> int:
-        return len(self._layers)
+    def windows(self) -> set[int | None]:
+        """Those of the layers in the last pass. None is full attention."""
+        return set(self._groups)
 
     def branch(self, parents: NDArray[np.int64]) -> None:
         """Prepare a pass in which row i extends row `parents[i]` of the pass before."""

@@ -30,7 +30,7 @@ def can_pack() -> bool:
 def pack_linears(root: nn.Module) -> None:
     for module in list(root.modules()):
         for name, child in module.named_children():
-            if isinstance(child, nn.Linear):
+            if type(child) is nn.Linear:  # a subclass may do more
                 setattr(module, name, packed(child))
 
 

@@ -41,11 +41,6 @@ class Runner(ABC):
         self._is_prompt = False
         self._wanted: Callable[[], bool] = lambda: True
 
-    @property
-    @abstractmethod
-    def token_bytes(self) -> int:
-        """Of keys and values."""
-
     @abstractmethod
     def speed_up_encoder(self) -> bool:
         """Run the encoder in bfloat16, if this model allows that."""
@@ -122,10 +117,6 @@ class WhisperRunner(Runner):
         # Language detection and the search that follows it share one encoder run.
         self._encoded: WeakKeyDictionary[Spectrogram, list[KeysValues]] = WeakKeyDictionary()
 
-    @property
-    def token_bytes(self) -> int:
-        return 2 * len(self._projections) * self._unused.nbytes
-
     def speed_up_encoder(self) -> bool:
         self.encoder.to(torch.bfloat16)
         return True
@@ -171,13 +162,6 @@ class ChatRunner(Runner):
         if checkpoint.traits.layout == "tiles":
             self._see, model.model.get_image_features = model.model.get_image_features, self._tiles
 
-    @property
-    def token_bytes(self) -> int:
-        text = self._checkpoint.text_config
-        size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
-        return int(2 * text.num_hidden_layers * heads * size * self._dtype.itemsize)
-
     def speed_up_encoder(self) -> bool:
         self._mixed = self._checkpoint.traits.layout == "tiles"
         return self._mixed
@@ -201,7 +185,15 @@ class ChatRunner(Runner):
             cache.branch(np.zeros(2, np.int64))
             ours = self.advance([token, token], [cache])[1]
         tolerance = max(1e-3, 16 * torch.finfo(self._dtype).eps) * own.abs().max()
-        return bool(cache.layers_held and (ours - own).abs().max() <= tolerance)
+        # A window that only the model's own mask applies would show no sooner than its end.
+        text = self._checkpoint.text_config
+        window = getattr(text, "sliding_window", None)
+        slides = "sliding_attention" in (
+            getattr(text, "layer_types", None) or ["sliding_attention"]
+        )
+        matters = slides and window and window < self._checkpoint.info.context_length
+        attended = any(cache.windows) if matters else cache.windows
+        return bool(attended and (ours - own).abs().max() <= tolerance)
 
     def _prefill(self, prompt: Prompt) -> tuple[Tensor, TreeCache]:
         positions = rope_positions(prompt, self._checkpoint)

@@ -28,14 +28,15 @@ _CPU_CACHE_BYTES = 2 * 1024**3  # left alone, vLLM would take most of the machin
 _GRAPH_ROWS = [1, 2, 4, *range(8, 137, 8), *range(160, 513, 32), *range(576, MAX_ROWS + 1, 64)]
 
 
-def platform_settings(dtype: str, memory_share: float) -> dict[str, Any]:
+def platform_settings(family: Family, dtype: str, memory_share: float) -> dict[str, Any]:
     """Everything but the search's own parts, so that benchmarks can run plain vLLM alike."""
     if current_platform.is_cpu():
+        context_bytes = 4 * family.checkpoint.cached_values * family.context_length
         return {
             "dtype": "float32" if dtype == "auto" else dtype,
             "enforce_eager": True,
             "block_size": 32,
-            "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
+            "kv_cache_memory_bytes": max(_CPU_CACHE_BYTES, int(1.25 * context_bytes)),
             "skip_mm_profiling": True,
             "max_num_seqs": MAX_ROWS,
             "max_num_batched_tokens": MAX_ROWS + 2048,
@@ -79,7 +80,7 @@ def engine_config(
         "mm_processor_cache_gb": 0,
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
-        **platform_settings(dtype, memory_share),
+        **platform_settings(family, dtype, memory_share),
         **overrides,
     }
     for name in overrides:

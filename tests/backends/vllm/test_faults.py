@@ -53,7 +53,8 @@ def test_too_little_memory_is_one_clear_sentence(tiny):
     with (
         Decoder(tiny("gemma3_text"), "vllm", vllm_options=options) as decoder,
         pytest.raises(
-            EngineError, match=r"could not start .*: there is not enough memory; [^.]*\.$"
+            EngineError,
+            match=r"could not start .*: there is not enough memory .* --limit tokens=N\.$",
         ),
     ):
         decoder.load()
