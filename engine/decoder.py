@@ -175,7 +175,7 @@ async def _search(
             if tree.beams_done and not tree.finished:
                 raise Refusal(_why_no_beam(tree))
             if segment is not None:
-                notify(Step(segment, len(tree.records) - 1, tree, family.vocabulary))
+                notify(Step(segment, len(tree.records) - 1, tree, family))
     if not tree.done:
         raise EngineError("The engine ended the search before it had a result.")
     return tree

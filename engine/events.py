@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from engine.options import Options
 from engine.result import Ranking
@@ -14,7 +13,7 @@ from engine.search.tree import Tree
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from engine.models.vocabulary import Vocabulary
+    from engine.models.base import Family
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Step:
     segment: int  # long audio has a search for each segment, and their steps interleave
     index: int  # counts generated tokens from 0; at 0 every parent is 0, the prompt
     _tree: Tree = field(repr=False)
-    _vocabulary: "Vocabulary" = field(repr=False)
+    _family: "Family" = field(repr=False)
 
     @property
     def width(self) -> int:
@@ -83,16 +82,16 @@ class Step:
     def drafts(self, count: int) -> list[Draft]:
         """The text so far of the best live beams."""
         paths = self._tree.paths(self._tree.live_leaves(self.index, count))
-        texts = self._vocabulary.texts([path.token_ids for path in paths])
+        texts = self._family.vocabulary.texts([path.token_ids for path in paths])
         return [Draft(text, path.score) for text, path in zip(texts, paths, strict=True)]
 
     def greedy_draft(self) -> Draft:
         (path,) = self._tree.paths([self._tree.leaf(self._greedy_step, 0)])
-        return Draft(self._vocabulary.texts([path.token_ids])[0], path.score)
+        return Draft(self._family.vocabulary.texts([path.token_ids])[0], path.score)
 
     def added_text(self, token_ids: Sequence[int]) -> str | None:
         """What the last token adds to the others' text; None if it ends inside a character."""
-        text = self._vocabulary.pieces(token_ids)[-1]
+        text = self._family.vocabulary.pieces(token_ids)[-1]
         return None if text.endswith("\N{REPLACEMENT CHARACTER}") else text
 
     def so_far(self, options: Options) -> Ranking:
@@ -107,8 +106,7 @@ class Step:
         if not tree.beams_done:
             leaves = sorted(tree.finished + tree.live_leaves(last), key=lambda leaf: -leaf.score)
             tree.finished = leaves[: tree.spec.width(last)]
-        family: Any = SimpleNamespace(rules=tree.spec.rules, vocabulary=self._vocabulary)
-        return Ranking(**_Ranker(family, options).ranking(Found.in_tree(tree)))
+        return Ranking(**_Ranker(self._family, options).ranking(Found.in_tree(tree)))
 
     @property
     def _greedy_step(self) -> int:
