@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from engine import Refusal, Result
 from engine.received import AudioInfo, Frozen
 from engine.result import Ranking
+from engine.search.schedule import MAX_WIDTH
 from mmbeam_ui.page.growth import Level
 
 VERSION = 1
@@ -107,17 +108,21 @@ def _contradictions(saved: Saved) -> Iterator[str]:
         beams = ranking.beams
         if not beams or [beam.rank for beam in beams] != list(range(1, len(beams) + 1)):
             yield "its beams are not ranked from 1"
+        if len(beams) > MAX_WIDTH:
+            yield "it has more beams than a search can keep"
         for output in (ranking.greedy, *beams):
             if not len(output.token_ids) == len(output.token_texts) == len(output.token_logprobs):
                 yield "a beam's lists of tokens differ in length"
     for _, start, end, _ in saved.parts():
         if start is not None and end is not None and not 0 <= start <= end <= _A_YEAR:
             yield "a segment's times are impossible"
-    if not saved.widths or min(saved.widths) < 1:
-        yield "its schedule has no widths from 1 up"
+    if not saved.widths or not 1 <= min(saved.widths) <= max(saved.widths) <= MAX_WIDTH:
+        yield f"its schedule's widths are not from 1 to {MAX_WIDTH}"
     for levels in saved.page.trees.values():
         parents = 1
         for level in levels:
+            if max(level.width, len(level.beams)) > MAX_WIDTH:
+                yield "a step of its tree has an impossible width"
             if not all(0 <= twig.parent < parents for twig in level.beams + level.finished):
                 yield "a branch of its tree has no parent"
             parents = len(level.beams)

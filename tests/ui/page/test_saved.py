@@ -57,6 +57,8 @@ def test_version_1_opens_however_a_shell_saved_it(encoding):
         (altered(["beams", 0, "score"], float("inf")), "not finite"),
         (altered(["greedy", "token_ids"], [1]), "differ in length"),
         (altered(["page", "trees", "0", 1, "beams", 0, 0], 4), "no parent"),
+        (altered(["page", "trees", "0", 1, "width"], 10**400), "impossible width"),
+        (altered(["widths"], [10**400]), "widths are not from 1"),
         (altered(["page", "thumbnails"], [["picture.jpg"]]), "at page.thumbnails"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -109,3 +111,10 @@ def test_changes_name_the_tokens_of_whole_words(greedy, beam, expected):
     base, output = result_of({greedy: 0.5}).greedy, result_of({beam: 0.5}).greedy
     (found,) = changes(base, [output])
     assert [("".join(output.token_texts[a:b]), gone) for a, b, gone in found] == expected
+
+
+def test_texts_too_far_apart_to_align_differ_as_a_whole():
+    base, output = (result_of({f"{word} same " * 12_000: 0.5}).greedy for word in "ab")
+    (((start, end, replaces),),) = changes(base, [output])
+    assert "".join(output.token_texts[start:end]) == output.text
+    assert replaces == f"{base.text[:300]}…"
