@@ -5,7 +5,7 @@ from typing import Any
 
 from engine.options import Options, show_default
 
-ON_FIRST_SCREEN = ("model", "prompt", "widths")
+_IN_TEMPLATE = ("model", "prompt", "widths")
 
 # Heading, the sense that a model needs for the group to matter, and labels.
 _GROUPS: list[tuple[str, str, dict[str, str]]] = [
@@ -75,7 +75,7 @@ class Group:
 def groups() -> list[Group]:
     """An option that has no label yet still gets a control, under its own name."""
     schemas = Options.model_json_schema()["properties"]
-    placed = {*ON_FIRST_SCREEN, *(name for *_, labels in _GROUPS for name in labels)}
+    placed = {*_IN_TEMPLATE, *(name for *_, labels in _GROUPS for name in labels)}
     others = {name: name.replace("_", " ").capitalize() for name in schemas if name not in placed}
     return [
         Group(heading, needs, [_control(*pair, schemas[pair[0]]) for pair in labels.items()])

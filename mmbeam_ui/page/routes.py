@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from engine import Decoder, Refusal
-from engine.options import show_default
+from engine.options import MAX_CHOICE_WIDTH, show_default
 from engine.search.schedule import parse_widths
 from engine.threads import off_loop
 from mmbeam_ui.page.controls import groups
@@ -20,11 +20,11 @@ from mmbeam_ui.page.examples import ASSETS, EXAMPLES, PRESETS
 from mmbeam_ui.page.exports import FORMATS
 from mmbeam_ui.page.saved import read_saved
 from mmbeam_ui.page.view import view
+from mmbeam_ui.text import DISPUTED_BELOW
 
 STATIC = Path(__file__).parent / "static"
 MAX_SAVED_MEGABYTES = 200
 _MAX_SCHEDULE_MEGABYTES = 1
-_PLOTTED_STEPS = 512
 
 _TEMPLATES = Environment(
     loader=PackageLoader("mmbeam_ui.page"), autoescape=True, undefined=StrictUndefined
@@ -41,6 +41,8 @@ def page_routes(decoder: Decoder, calls: dict[str, int]) -> list[BaseRoute]:
             "models": [model.model_dump() for model in decoder.describe()],
             "megabytes": {"upload": decoder.limits.megabytes, "saved": MAX_SAVED_MEGABYTES},
             "examples": EXAMPLES,
+            "disputedBelow": DISPUTED_BELOW,
+            "choiceWidth": MAX_CHOICE_WIDTH,
         }
         text = _TEMPLATES.get_template("index.html").render(
             setup=setup,
@@ -84,8 +86,8 @@ def _refusing(endpoint: Endpoint) -> Endpoint:
 @_refusing
 async def _schedule(request: Request) -> Response:
     typed = await _body(request, _MAX_SCHEDULE_MEGABYTES)
-    widths = await off_loop(parse_widths, typed.decode(errors="replace"))
-    return JSONResponse({"widths": widths[:_PLOTTED_STEPS]})
+    text = typed.decode(errors="replace")
+    return await off_loop(lambda: JSONResponse({"widths": parse_widths(text)}))
 
 
 @_refusing

@@ -1,6 +1,7 @@
 """The form: files, schedule, options and models."""
 
 import base64
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +17,13 @@ TRANSFER = """([kind, content]) => {
   const [Event, key] = kind === "paste" ? [ClipboardEvent, "clipboardData"] : [DragEvent, "dataTransfer"];
   document.body.dispatchEvent(new Event(kind, { [key]: transfer, bubbles: true }));
 }"""  # noqa: E501
+PRESS_TWICE = """(button) => {
+  const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+  window.streams = [];
+  navigator.mediaDevices.getUserMedia = (kinds) => open(kinds).then((s) => streams.push(s) && s);
+  button.click();
+  button.click();
+}"""
 
 
 def named(path, name):
@@ -62,6 +70,8 @@ def test_the_schedule_is_checked_and_plotted_as_it_is_typed(page):
     expect(box).to_contain_text("16 beams at step 1, and 4 from step 4 on.")
     heights = box.locator("rect").evaluate_all("bars => bars.map((b) => b.height.baseVal.value)")
     assert [16 * height / heights[0] for height in heights[:5]] == [16, 16, 16, 4, 4]
+    user.fill(page, "4x600,60,2")
+    expect(box).to_contain_text("4 beams at step 1, 60 at step 601, and 2 from step 602 on.")
     for preset in box.get_by_role("button").all():
         user.fill(page, "0")
         expect(box.get_by_role("textbox")).to_have_attribute("aria-invalid", "true")
@@ -72,6 +82,7 @@ def test_the_schedule_is_checked_and_plotted_as_it_is_typed(page):
 def test_only_what_the_chosen_model_takes_is_offered(page, decoder):
     model, takes = page.get_by_label("Model", exact=True), page.locator("#takes")
     examples = page.locator("#examples button:visible")
+    expect(model).to_be_hidden()
     assert model.locator("option").all_text_contents()[1:] == [WHISPER, SMOLVLM]
     user.add(page, IMAGE)
     page.get_by_text("More options").click()
@@ -90,6 +101,68 @@ def test_only_what_the_chosen_model_takes_is_offered(page, decoder):
     expect(examples).to_have_text(["Image", "Video"])
     expect(page.get_by_role("button", name="Record", exact=True)).to_be_hidden()
     expect(page.get_by_label("Language")).to_be_hidden()
+
+    page.locator("#in-force").get_by_text(SMOLVLM).click()
+    expect(examples).to_have_count(4)
+
+
+def test_choices_get_the_automatic_width_unless_a_schedule_was_set(page):
+    box, choices = page.locator("#widths input"), "\n".join("abcdefghij")
+    default = box.input_value()
+    user.run(page, SPEECH, choices=choices)
+    expect(page.locator("#widths")).to_contain_text("A beam for each choice")
+    assert sorted(user.texts(page)) == choices.split()
+    user.fill(page, choices="")
+    expect(box).to_have_value(default)
+    user.run(page, widths="3", choices=choices)
+    assert user.saved(page)["widths"] == [3]
+
+
+def test_what_was_typed_before_the_file_stays_and_what_the_page_wrote_goes(page):
+    user.fill(page, "2", prefix="Well", max_tokens=4)
+    user.run(page, SPEECH)
+    assert user.texts(page)[0].startswith("Well")
+    page.locator("#beams .token").nth(1).click()
+    page.get_by_role("button", name="Continue from here").click()
+    user.wait(page)
+    user.add(page, named(SPEECH, "another.flac"))
+    expect(page.get_by_label("Start with")).to_have_value("")
+
+
+def test_a_file_that_is_changed_while_run_waits_is_the_one_searched(page):
+    held = []
+    page.route("**/upload", lambda route: held.append(route))
+    user.fill(page, "2", max_tokens=2)
+    user.add(page, IMAGE)
+    page.locator("#run").click()
+    user.add(page, SPEECH)
+    while len(held) < 2:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    expect(kinds(page).first).to_have_text("image")
+    held[1].continue_()
+    user.wait(page)
+    assert [media["name"] for media in user.saved(page)["media"]] == [SPEECH.name]
+
+
+def test_a_stopped_example_leaves_the_form_alone(page):
+    held = []
+    page.route("**/page/examples/*", lambda route: held.append(route))
+    page.get_by_role("button", name="Video", exact=True).click()
+    page.locator("#stop").click()
+    with page.expect_request_finished():
+        held[0].continue_()
+    user.add(page, IMAGE)
+    expect(kinds(page)).to_have_text(["image"])
+
+
+def test_an_upload_that_the_server_has_dropped_is_sent_again(page):
+    with page.expect_response("**/upload") as response:
+        user.add(page, named(SPEECH, "dropped.flac"))
+    expect(kinds(page)).to_have_text("audio")
+    Path(response.value.json()[0]).unlink()
+    user.run(page, widths="2", max_tokens=8)
+    assert "today" in user.texts(page)[0]
 
 
 def test_files_join_where_a_model_takes_them_together_and_else_replace(page):
@@ -114,9 +187,10 @@ def test_the_microphone_and_the_camera_give_files_that_the_engine_reads(page):
         expect(page.get_by_role("timer")).to_have_text("Recording 0:01")
         page.get_by_role("button", name="Finish").click()
 
-    page.get_by_role("button", name="Record", exact=True).click()
+    page.get_by_role("button", name="Record", exact=True).evaluate(PRESS_TWICE)
     record()
     expect(kinds(page)).to_have_text(["audio"])
+    assert page.evaluate("streams.map((stream) => stream.active)") == [False, False]
     page.get_by_role("button", name="Camera").click()
     page.get_by_role("button", name="Record a video").click()
     record()

@@ -143,7 +143,10 @@ def test_no_field_of_a_saved_search_becomes_markup(page):
 def test_a_phone_needs_no_sideways_scrolling_and_the_theme_follows_the_system(page):
     page.set_viewport_size({"width": 360, "height": 740})
     user.open_saved(page, SAVED | {"model": "x" * 200})
-    page.locator("#beams .token").first.click()
+    token = page.locator("#beams .token").first
+    token.evaluate("token => token.scrollIntoView(false)")
+    token.click()
+    assert token.bounding_box()["y"] + 20 < box(page, "#inspector")["y"]
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     shades = []
@@ -152,6 +155,12 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_follows_the_system(pa
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         shades.append(int(colour.removeprefix("rgb(").split(",")[0]))
     assert shades[0] > 200 > 50 > shades[1]
+
+
+def test_beams_that_are_scrolled_out_of_view_are_still_in_the_text_of_the_list(page):
+    beams = {f"answer {number}.": 0.5**number for number in range(1, 61)}
+    user.open_saved(page, result_of(beams).to_dict())
+    assert "answer 60." in page.locator("#beams").inner_text()
 
 
 def test_a_very_long_text_is_shown_whole_with_its_differences(page):

@@ -73,6 +73,7 @@ def test_a_long_recording_is_shown_played_and_continued_by_segment(page):
     assert all(word in user.texts(page)[0] for word in ("island", "dolphins"))
     page.locator(".segment").nth(1).click()
     assert user.texts(page)[0] == second["beams"][0]["text"]
+    expect(page.locator("#facts")).to_contain_text(page.locator(".segment b").nth(1).inner_text())
 
     page.evaluate(
         """() => {
@@ -138,6 +139,19 @@ def test_the_search_grows_live_and_stop_keeps_what_was_found(page, searches_held
     page.reload()
     user.open_saved(page, stopped, "stopped")
     assert user.texts(page) == found
+
+
+def test_a_new_run_replaces_one_that_is_running_or_being_stopped(page, searches_held):
+    user.add(page, SPEECH)
+    for presses in (["run"], ["stop", "run"]):
+        user.fill(page, **ENDLESS | {"widths": "3"}, max_tokens="")
+        page.locator("#run").dblclick()
+        expect(page.locator("#beams .draft").first).to_be_visible()
+        user.fill(page, "2", min_tokens="", max_tokens=3)
+        page.evaluate("ids => ids.forEach((id) => document.getElementById(id).click())", presses)
+        user.wait(page)
+        assert [len(beam["token_ids"]) for beam in user.saved(page)["beams"]] == [3, 3]
+        wait_until(lambda: searches_held() == 0, seconds=5)
 
 
 def test_closing_the_page_frees_the_engine(page, searches_held):

@@ -41,10 +41,23 @@ export class Attachment {
     this.#note.classList.toggle("problem", isProblem);
   }
 
+  /** The server drops uploads when they are old, and when it restarts. True if this was resent. */
+  async resendIfLost() {
+    const succeeds = (promise) => promise.then(() => true).catch(() => false);
+    if (!this.modality || (await succeeds(this.#recognise()))) return false;
+    const isSent = await succeeds(this.#send());
+    this.note(this.modality);
+    return isSent;
+  }
+
+  #recognise() {
+    return new Call("recognise", [this.uploaded]).done;
+  }
+
   async #send() {
     const progress = (fraction) => this.note(`Uploading, ${percent(fraction)}`);
     this.uploaded = await upload(this.file, progress, this.#abort.signal);
-    this.modality = (await new Call("recognise", [this.uploaded]).done).modality;
+    this.modality = (await this.#recognise()).modality;
     this.element.dataset.modality = this.modality;
     // The engine reads formats that the browser cannot show.
     const attributes = { src: this.url, onerror: () => fill(this.#preview) };

@@ -160,7 +160,7 @@ function numbers({ score, logprob, token_ids: tokens, finish_reason: reason }, l
   return html(
     "p.numbers",
     figures,
-    reason === "stop" ? " · finished" : tag(UNFINISHED[reason], "warning"),
-    label,
+    reason === "stop" ? " · finished" : [" ", tag(UNFINISHED[reason], "warning")],
+    label && [" ", label],
   );
 }

@@ -2,8 +2,9 @@
 
 import { $, fill, html } from "./dom.js";
 import { count, percent } from "./format.js";
+import { setup } from "./server.js";
 
-const AGREED = 0.9; // a word with less agreement is disputed
+const AGREED = setup.disputedBelow;
 const [MOST_WORDS, MOST_ALTERNATIVES] = [5, 3]; // listed; the others show theirs on hover
 
 export function showConsensus(ranking) {
@@ -58,8 +59,7 @@ function choices({ found, total, not_reached: missed }) {
       "ul.disputes",
       found.map((choice) => html("li", reading(choice))),
     ),
-    missed > 0 &&
-      html("p.help", `${count(missed, "choice")} fell outside the beam; a wider one reaches more.`),
+    missed > 0 && html("p.help", `The search did not reach ${count(missed, "choice")}.`),
   ];
 }
 

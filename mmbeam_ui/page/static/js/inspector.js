@@ -7,6 +7,7 @@ import { isKept, pathTo, textOf } from "./tree/tree.js";
 
 const CONTEXT_TOKENS = 8;
 const MOST_RIVALS = 6;
+const CLEARANCE = 12; // pixels
 // A token that carries on a word, in a script that puts spaces between words.
 const CARRIES_ON = /^(?![\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}])[\p{L}\p{M}\p{N}'’]/u;
 
@@ -54,6 +55,13 @@ export function inspect(node, leaf, { onChoose, onContinue }) {
     button("×", () => onChoose(null), { class: "quiet close", "aria-label": "Close" }),
   );
   if (hadFocus) $("[aria-pressed=true]", card)?.focus();
+}
+
+/** Scrolls the page if the inspector has opened over `element`. */
+export function keepClear(element) {
+  const { top } = $("#inspector").getBoundingClientRect();
+  const hidden = element?.getBoundingClientRect().bottom - top;
+  if (hidden > -CLEARANCE) scrollBy(0, hidden + CLEARANCE);
 }
 
 const nameOf = (node) =>

@@ -13,7 +13,8 @@ const options = new Options();
 const media = new Media({ onChange: refresh, onSaved: (file) => session.open(file) });
 const session = new Session(media, options);
 const examples = setup.examples.map((example) => {
-  const element = button(example.label, () => session.run({ prepare: () => load(example) }));
+  const prepare = (run) => load(example, run);
+  const element = button(example.label, () => session.run({ prepare }));
   return { ...example, element: $("#examples").appendChild(element) };
 });
 
@@ -27,8 +28,9 @@ function refresh(hasNewFiles) {
   $("#examples").hidden = examples.every((example) => example.element.hidden);
 }
 
-async function load({ file, options: values }) {
+async function load({ file, options: values }, run) {
   const content = await (await fetch(`page/examples/${file}`)).blob();
+  if (run.isStopped) return;
   const attachment = media.attach(new File([content], file));
   options.write(values);
   media.set([attachment]);
@@ -36,7 +38,7 @@ async function load({ file, options: values }) {
   refresh(false);
 }
 
-$("#model").onchange = () => refresh(false);
+$("#model").oninput = () => refresh(false);
 $("#stop").onclick = () => session.stop();
 $("#request").onsubmit = (event) => {
   event.preventDefault();

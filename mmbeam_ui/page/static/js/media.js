@@ -44,8 +44,9 @@ export class Media {
 
   /** Resolves once every file is uploaded, or rejects for the first that could not be. */
   async ready() {
-    await this.#taking;
-    await Promise.all(this.attachments.map((each) => each.ready));
+    const [taking, { attachments }] = [this.#taking, this];
+    await Promise.all([taking, ...attachments.map((each) => each.ready)]);
+    if (taking !== this.#taking || attachments !== this.attachments) return this.ready();
     const problem = this.attachments.find((each) => !each.uploaded)?.problem;
     if (problem) throw problem;
     for (const each of this.attachments) each.searched = true;
@@ -94,7 +95,7 @@ export class Media {
     const kept = this.attachments.filter((each) => adding || !(each.searched || each.problem));
     const added = files.map((file) => this.attach(file));
     this.set([...kept, ...added], !kept.length);
-    await Promise.all(added.map((each) => each.ready));
+    await Promise.all(this.attachments.map((each) => each.ready));
     if (adding || takes(this.modalities)) this.onChange(false);
     else
       this.set(

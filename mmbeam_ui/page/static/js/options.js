@@ -8,10 +8,11 @@ import { ScheduleBox } from "./schedule.js";
 export class Options {
   #widths = new ScheduleBox($("#widths"));
   #otherWidths = new ScheduleBox($("#other-widths"));
-  #folded = $$("#options [name]");
+  #folded = $$("#options fieldset [name]");
+  #place = new Map(); // what "continue from here" wrote, by control
 
   constructor() {
-    $("#options").oninput = () => this.#listInForce();
+    $("#options").oninput = () => this.#reflect();
     $("#compare").onchange = () => ($("#second").hidden = !$("#compare").checked);
   }
 
@@ -25,19 +26,22 @@ export class Options {
 
   /** Whatever `options` leaves out goes back to its default. */
   write({ widths, ...options }) {
-    this.#widths.value = Array.isArray(widths) ? scheduleText(widths) : widths;
     $("#compare").checked = false;
     $("#second").hidden = true;
     if ($$("#model option").some((served) => served.value === options.model)) {
       $("#model").value = options.model;
     }
     for (const control of [$("#prompt"), ...this.#folded]) setValue(control, options[control.name]);
-    this.#listInForce();
+    this.#reflect();
+    this.#widths.value = Array.isArray(widths) ? scheduleText(widths) : widths;
+    const place = ["prefix", "start", "end"].map((name) => $(`#option-${name}`));
+    this.#place = new Map(place.map((control) => [control, control.value]));
   }
 
-  /** Drops the options that only made sense for the files that are gone. */
+  /** Drops what the page wrote for the files that are gone. What the user typed stays. */
   forgetPlace() {
-    for (const name of ["prefix", "start", "end"]) setValue($(`#option-${name}`));
+    for (const [control, written] of this.#place) if (control.value === written) setValue(control);
+    this.#place.clear();
   }
 
   /** Offers what matters to the models that could take files of these `modalities`. */
@@ -56,6 +60,11 @@ export class Options {
     prompt.disabled = !models.some((model) => model.takes_prompt);
     if (prompt.disabled) prompt.placeholder = "This model takes no question";
     else prompt.placeholder = modalities.length ? "Optional" : "Ask about a file, or just ask";
+    this.#reflect();
+  }
+
+  #reflect() {
+    this.#widths.offerAutomatic(isSet($("#option-choices")));
     this.#listInForce();
   }
 
@@ -65,12 +74,13 @@ export class Options {
       const value = control.type === "checkbox" ? "" : [valueOf(control)].flat().join(", ");
       const clear = () => {
         setValue(control);
-        this.#listInForce();
+        control.dispatchEvent(new Event("input", { bubbles: true }));
       };
       const text = html("span", control.labels[0].textContent, value && [": ", html("bdi", value)]);
       return button([text, "×"], clear, { title: "Back to the default" });
     };
-    fill($("#in-force"), this.#folded.filter(isSet).map(chip));
+    const model = $("#model").length > 1 ? [$("#model")] : [];
+    fill($("#in-force"), [...model, ...this.#folded].filter(isSet).map(chip));
   }
 }
 

@@ -4,7 +4,7 @@ import { $, html } from "./dom.js";
 import { clock } from "./format.js";
 import { modelsFor } from "./models.js";
 
-/** Resolves to a file, or to null if the user cancels. */
+/** Resolves to a file, or to nothing if the user cancels. */
 export async function record(source) {
   if (!navigator.mediaDevices) {
     throw new Error(`The browser offers its ${source} only over HTTPS or on localhost.`);
@@ -16,6 +16,8 @@ export async function record(source) {
       throw new Error(`There is no ${source}, or the browser may not use it.`);
     });
   const dialog = $("#recorder");
+  const release = () => stream.getTracks().forEach((track) => track.stop());
+  if (dialog.open) return release(); // pressed twice while the browser was asking
   const [video, timer] = [$("video", dialog), $("[role=timer]", dialog)];
   const [start, photo, cancel] = ["record", "photo", "cancel"].map((name) =>
     $(`[name=${name}]`, dialog),
@@ -47,7 +49,7 @@ export async function record(source) {
     cancel.onclick = dialog.oncancel = () => resolve(null);
   }).finally(() => {
     clearInterval(ticking);
-    for (const track of stream.getTracks()) track.stop();
+    release();
     dialog.close();
   });
 }

@@ -6,10 +6,10 @@ import { showConsensus } from "./consensus.js";
 import { $, fill, html } from "./dom.js";
 import { offerExports } from "./exports.js";
 import { count, percent } from "./format.js";
-import { inspect } from "./inspector.js";
+import { inspect, keepClear } from "./inspector.js";
 import { playWith, silence } from "./player.js";
 import { showReceived } from "./received.js";
-import { markSegment, showSegments } from "./segments.js";
+import { markSegment, segmentName, showSegments } from "./segments.js";
 import { TreePanel } from "./tree/panel.js";
 import { isKept, leafOf, pathTo } from "./tree/tree.js";
 
@@ -76,7 +76,7 @@ export class Results {
     const isSilent = !ranking.greedy.token_ids.length;
     markSegment(segment);
     fill($("#verdict"), isSilent ? "There was nothing to transcribe." : verdict);
-    fill($("#facts"), facts(search.view.saved, ranking, isSilent));
+    fill($("#facts"), facts(search.view, this.part, ranking, isSilent));
     $("#play").hidden = start === null || !this.#recording;
     playWith($("#play"), this.#recording, start, end);
     this.#beams.show(ranking, changes);
@@ -92,10 +92,12 @@ export class Results {
     const leaf = rank ? this.#tree.leaves[rank - 1] : this.#tree.greedyLeaf;
     // A click beside the words goes to where the beam leaves those above it.
     const path = pathTo(leaf);
+    if (!path.length) return;
     const parting = path.find((node) =>
       rank > 1 ? node.best === rank : !(node.greedy && node.best === 1),
     );
     this.#choose(path[at] ?? parting ?? leaf, leaf, rank);
+    keepClear($(`.rankings [data-rank="${rank}"] .token.chosen`));
   }
 
   #choose(node, leaf = node && leafOf(node), rank = node && isKept(node) && node.best) {
@@ -111,8 +113,9 @@ export class Results {
   }
 }
 
-function facts(saved, { beams, coverage }, isSilent) {
+function facts({ saved, parts }, part, { beams, coverage }, isSilent) {
+  const place = parts.length > 1 && (parts.includes(part) ? segmentName(part) : "Whole recording");
   const covered = `${count(beams.length, "beam")}, holding ${percent(coverage)} of the model's probability`;
   const seconds = saved.timing && `${(saved.timing.total - saved.timing.load).toFixed(2)} s`;
-  return [!isSilent && covered, saved.model, seconds].filter(Boolean).join(" · ");
+  return [place, !isSilent && covered, saved.model, seconds].filter(Boolean).join(" · ");
 }

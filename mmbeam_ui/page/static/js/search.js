@@ -45,6 +45,10 @@ export class Search {
     this.#call?.abandon();
   }
 
+  get hasGrown() {
+    return Object.keys(this.levels).length > 0;
+  }
+
   get saved() {
     return { ...this.view.saved, page: { ...this.view.saved.page, trees: this.levels } };
   }

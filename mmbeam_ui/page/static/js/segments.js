@@ -15,7 +15,7 @@ export function showSegments(view, url, onChoose) {
       value: segment ?? "",
     });
   const row = ({ segment, start, end, text }) => {
-    const when = start === null ? `Segment ${segment + 1}` : `${clock(start)}–${clock(end)}`;
+    const when = segmentName({ segment, start, end });
     const play = html("button.play", { type: "button", "aria-label": `Play ${when}` });
     const canPlay = url && start !== null;
     return html(
@@ -27,6 +27,9 @@ export function showSegments(view, url, onChoose) {
   const about = html("span.help", "Beams over the whole recording");
   fill($("ol", card), view.parts.map(row), view.whole && html("li", choice(null, "Whole", about)));
 }
+
+export const segmentName = ({ segment, start, end }) =>
+  start === null ? `Segment ${segment + 1}` : `${clock(start)}–${clock(end)}`;
 
 export function markSegment(segment) {
   for (const each of $$("#segments .segment"))

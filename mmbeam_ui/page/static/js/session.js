@@ -27,14 +27,14 @@ export class Session {
     };
   }
 
-  /** `prepare` fills in the form first. Two schedules run in turn, so neither slows the other. */
+  /** `prepare(run)` fills in the form. Two schedules run in turn, so neither slows the other. */
   async run({ prepare, isContinued = false } = {}) {
     const run = this.#begin();
     const found = [];
     let failure = null;
     try {
       new Progress(this.results).say("Uploading");
-      await prepare?.();
+      await prepare?.(run);
       const attachments = await this.media.ready();
       const requests = this.options.read();
       for (const [index, options] of requests.entries()) {
@@ -42,7 +42,14 @@ export class Session {
         const [search, progress] = [new Search(), new Progress(this.results)];
         const label = requests.length > 1 && `schedule ${index + 1} of 2`;
         run.search = search;
-        await search.run(attachments, options, () => run.isStopped || progress.show(search, label));
+        const attempt = () =>
+          search.run(attachments, options, () => run.isStopped || progress.show(search, label));
+        await attempt().catch(async (error) => {
+          const untried = search.hasGrown ? [] : attachments;
+          const resent = await Promise.all(untried.map((each) => each.resendIfLost()));
+          if (!resent.includes(true)) throw error;
+          if (!run.isStopped) await attempt();
+        });
         if (search.view) found.push(search);
       }
     } catch (error) {
