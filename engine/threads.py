@@ -25,5 +25,10 @@ async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=work, name="mmbeam-work", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    thread = threading.Thread(target=work, name="mmbeam-work", daemon=True)
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    finally:
+        if future.done() and not future.cancelled():
+            thread.join()  # a thread that still frees tensors as Python exits aborts the process
