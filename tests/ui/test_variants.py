@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from engine import Refusal, Result
 from mmbeam_ui import cli
 from tests.oracles import SMOLVLM, WHISPER
+from tests.ui.page import user
 
 pytestmark = pytest.mark.slow
 
@@ -55,13 +56,13 @@ def api(url):
 def page(url):
     def send(path, served):
         tab.goto(url)
-        with tab.expect_response(lambda response: "/upload" in response.url):
-            tab.locator("#media input[type=file]").first.set_input_files(path)
-        expect(tab.locator("#media")).to_contain_text(path.stem)
-        tab.locator("#widths").get_by_role("textbox").fill("1")
+        user.add(tab, path)
+        user.fill(tab, widths="1")
         tab.locator("#run").click()
-        while not served:
-            tab.wait_for_timeout(50)
+        expect(tab.locator("#stop")).to_be_disabled(timeout=120_000)
+        if not served:  # refused as it was uploaded
+            expect(tab.locator("#error")).to_contain_text(path.name)
+            return tab.locator("#error").text_content()
         (outcome,) = served
         for message in [outcome] if isinstance(outcome, str) else outcome["warnings"]:
             expect(tab.locator("body")).to_contain_text(message)
