@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from benchmarks.inputs import SPEECH, family_of, prompt_for
 from benchmarks.peers import Transformers, check_beams, convert_for_faster_whisper
 from engine import Decoder
 from engine.settings import CPU_MODELS
+from mmbeam_ui.batch.scoring import whisper_normaliser
 
 MODEL = CPU_MODELS[0]
 WIDTHS = (1, 5, 16)
@@ -88,10 +88,9 @@ def _read_clips(manifest: Path | None) -> tuple[list[Path], list[str]]:
 def _word_error(references: list[str], texts: list[str]) -> str:
     import jiwer
 
-    def words(lines: list[str]) -> list[str]:
-        return [" ".join(re.findall(r"[a-z0-9']+", line.lower())) for line in lines]
-
-    return f"{100 * jiwer.wer(words(references), words(texts)):.1f}%" if references else "-"
+    normalise = whisper_normaliser(MODEL, english=True)
+    truth, heard = (list(map(normalise, lines)) for lines in (references, texts))
+    return f"{100 * jiwer.wer(truth, heard):.1f}%" if references else "-"
 
 
 def run(scratch: Path, manifest: Path | None) -> list[Table]:

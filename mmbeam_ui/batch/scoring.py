@@ -119,12 +119,12 @@ def normaliser(result: dict[str, Any]) -> Callable[[str], str]:
     heard = (media.get("language") for media in result["media"])
     language = next(filter(None, heard), result["options"].get("language") or "en")
     english = language.lower() in ("en", "english") or result["options"].get("task") == "translate"
-    normalise = _whisper_normaliser(result["model"], english)
+    normalise = whisper_normaliser(result["model"], english)
     return lambda text: " ".join(normalise(text).split())
 
 
 @cache
-def _whisper_normaliser(model: str, english: bool) -> Callable[[str], str]:
+def whisper_normaliser(model: str, english: bool) -> Callable[[str], str]:
     from transformers.models.whisper import english_normalizer as whisper
     from transformers.utils import cached_file
 

@@ -117,6 +117,7 @@ def served(request, tiny, files):
             tiny(family), backend.split()[0], "float32", "image=10,video=10", False, SMALL_ENGINE
         ) as decoder,
     ):
+        decoder.load()
         yield Served(family, decoder, tiny, files)
         wait_until(lambda: held(backend_of(decoder)) == 0)
 
