@@ -144,7 +144,7 @@ def test_the_search_grows_live_and_stop_keeps_what_was_found(page, searches_held
 def test_a_new_run_replaces_one_that_is_running_or_being_stopped(page, searches_held):
     user.add(page, SPEECH)
     for presses in (["run"], ["stop", "run"]):
-        user.fill(page, **ENDLESS | {"widths": "3"}, max_tokens="")
+        user.fill(page, **ENDLESS, max_tokens="")
         page.locator("#run").dblclick()
         expect(page.locator("#beams .draft").first).to_be_visible()
         user.fill(page, "2", min_tokens="", max_tokens=3)
