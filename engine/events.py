@@ -97,7 +97,7 @@ class Step:
     def so_far(self, options: Options) -> Ranking:
         """What the search has found by now, as if `max_tokens` ended it. Blocks."""
         from engine.models.base import Found  # these import torch
-        from engine.report import _Ranker
+        from engine.report import Ranker
 
         tree = copy(self._tree)
         tree.records = list(tree.records)
@@ -106,7 +106,7 @@ class Step:
         if not tree.beams_done:
             leaves = sorted(tree.finished + tree.live_leaves(last), key=lambda leaf: -leaf.score)
             tree.finished = leaves[: tree.spec.width(last)]
-        return Ranking(**_Ranker(self._family, options).ranking(Found.in_tree(tree)))
+        return Ranking(**Ranker(self._family, options).ranking(Found.in_tree(tree)))
 
     @property
     def _greedy_step(self) -> int:

@@ -27,7 +27,7 @@ def report(
     warnings = [*engine_warnings, *answer.warnings]
     if answer.found.beams[0].finish_reason == "length":
         warnings.append("The best beam was cut off at max_tokens.")
-    ranker = _Ranker(family, options)
+    ranker = Ranker(family, options)
     segments = [
         Segment(index=p.index, start=p.start, end=p.end, **ranker.ranking(p.found))
         for p in answer.parts
@@ -48,7 +48,7 @@ def report(
     )
 
 
-class _Ranker:
+class Ranker:
     """Spells out and weighs what a request's searches found."""
 
     def __init__(self, family: "Family", options: Options) -> None:
