@@ -20,6 +20,8 @@ class EngineError(RuntimeError):
 def first_line(error: BaseException) -> str:
     """Shorten another library's message so that it fits inside one of ours."""
     text = str(error).strip()
+    if re.match(r"\d+ validation error", text):  # pydantic's first line says nothing
+        text = text.splitlines()[1].strip().removeprefix("Value error, ").partition(" [type=")[0]
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
         return "there is not enough memory; free some, or ask for less"
     if "larger than the available KV cache" in text:

@@ -39,8 +39,8 @@ FAMILIES = {
     "gemma3_text": [()],
     "mistral": [()],
 }
-# An engine takes most of a minute to start, so the families that add least wait for a slow run.
-SLOW_ON_VLLM = {"internvl_chat", "qwen2_5_vl", "llava", "mistral"}
+# An engine is slow to start, so the families that add least wait for a slow run.
+SLOW_ON_VLLM = {"internvl_chat", "mistral"}
 ON_GPU = [pytest.mark.gpu] if torch.cuda.is_available() else []
 
 
@@ -48,6 +48,8 @@ def cases():
     for family in FAMILIES:
         if not family.startswith("internvl_chat"):
             yield pytest.param((family, "torch"), id=f"{family}-torch", marks=ON_GPU)
+        if family == "llava":
+            continue
         slow = [pytest.mark.slow] * (family in SLOW_ON_VLLM)
         yield pytest.param(
             (family, "vllm"), id=f"{family}-vllm", marks=[needs_vllm, *slow, *ON_GPU]

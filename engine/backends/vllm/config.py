@@ -11,6 +11,7 @@ from engine.backends.base import MAX_ROWS
 from engine.backends.vllm.inputs import engine_modality
 from engine.errors import Refusal
 from engine.models.base import Family
+from engine.models.table import UNLISTED
 
 _PACKAGE = "engine.backends.vllm"
 _OURS = (
@@ -18,6 +19,7 @@ _OURS = (
     "dtype",
     "max_model_len",
     "trust_remote_code",
+    "mm_device_do_normalize",
     "scheduler_cls",
     "worker_extension_cls",
 )
@@ -78,11 +80,18 @@ def engine_config(
     settings = {
         **model_settings(family),
         "mm_processor_cache_gb": 0,
+        "mm_device_do_normalize": False,  # our pixels are normalised already
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
         **platform_settings(family, dtype, memory_share),
         **overrides,
     }
+    if family.checkpoint.traits is UNLISTED:
+        # vLLM's model may want its pixels in another form, and would not always say so.
+        raise Refusal(
+            f"{family.model_id} is a {family.checkpoint.model_type} model, "
+            "which runs only on the torch backend."
+        )
     for name in overrides:
         if name in _OURS or name not in AsyncEngineArgs.__dataclass_fields__:
             why = "mmbeam sets it" if name in _OURS else "vLLM has no such engine argument"

@@ -13,13 +13,11 @@ from blake3 import blake3
 from torch import Tensor
 from transformers import BatchFeature
 from vllm.inputs.engine import EncoderDecoderInput, EngineInput, mm_input, tokens_input
-from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.inputs import MultiModalKwargsItem, MultiModalKwargsItems, PlaceholderRange
 
 from engine.errors import Refusal
 from engine.models.base import Family
 from engine.models.prompt import Item, Prompt
-from engine.models.table import UNLISTED
 
 Tensors = Mapping[str, Tensor]
 
@@ -73,7 +71,6 @@ class Inputs:
     def __init__(self, family: Family, renderer: Any, model_config: Any) -> None:
         self._family, self._dtype = family, model_config.dtype
         self._fields = _FIELDS.get(family.checkpoint.model_type, lambda tensors, token: tensors)
-        self._required: set[str] = set()
         if not (offered := family.checkpoint.info.limits):
             return
         self._processor = renderer.get_mm_processor()
@@ -85,11 +82,6 @@ class Inputs:
                     f"vLLM takes no {modality} for {family.model_id}; "
                     f"start with --limit {modality}=0, or use the torch backend."
                 )
-        if family.checkpoint.traits is UNLISTED:
-            sample = MULTIMODAL_REGISTRY.get_dummy_mm_inputs(
-                model_config, {"image": 1}, processor=self._processor
-            )
-            self._required = set(sample["mm_kwargs"]["image"][0])
 
     def build(self, prompt: Prompt, request_id: str) -> EngineInput:
         if prompt.audio:
@@ -126,11 +118,6 @@ class Inputs:
             if inputs[name].is_floating_point() and inputs[name].ndim > 1:  # not a time
                 inputs[name] = inputs[name].to(self._dtype).contiguous()
         (item,) = MultiModalKwargsItems.from_hf_inputs(inputs, fields)[modality]
-        if missing := self._required - set(item):  # the engine would die of it
-            raise Refusal(
-                f"vLLM needs {', '.join(sorted(missing))} for {self._family.model_id}, which its "
-                "processor does not give; use the torch backend."
-            )
         return item
 
     def _placeholder(self, item: Item) -> PlaceholderRange:

@@ -75,6 +75,12 @@ def test_what_cannot_be_made_right_is_refused_at_start(tiny, options, cause):
         Decoder(tiny("mistral"), "vllm", vllm_options=options).load()
 
 
+@needs_vllm
+def test_an_unlisted_vision_model_is_sent_to_the_torch_backend(tiny):
+    with pytest.raises(Refusal, match="llava model, which runs only on the torch backend"):
+        Decoder(tiny("llava"), "vllm").load()
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [("RepoNotFound", "no such folder, and no such model on the Hub"), ("", "its download failed")],
