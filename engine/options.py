@@ -101,7 +101,7 @@ class Options(BaseModel):
         description="What to ask about the images or video. With no file, the whole input.",
     )
     widths: Annotated[tuple[int, ...], BeforeValidator(parse_widths)] = Field(
-        default=(4, 8),
+        default=(8,),
         description="Beams kept after each token; the last width repeats. 16x3,4 is 16,16,16,4.",
     )
     max_tokens: Annotated[int | None, _Number] = Field(
