@@ -13,8 +13,10 @@ Trail = tuple[tuple[Hashable, float], ...]
 
 
 def extended(trail: Trail, spelling: Hashable, total: float) -> Trail:
-    if trail and trail[-1][0] == spelling:
-        return trail
+    """A mark that takes several tokens leads back to the spelling from before its first byte."""
+    for index in reversed(range(len(trail))):
+        if trail[index][0] == spelling:
+            return trail[: index + 1]
     return (*trail[1 - MEMORY :], (spelling, total))
 
 
@@ -34,7 +36,7 @@ class Rivals:
         spelling, total = trail[-1]
         if parent in self._outdone or spelling in self._taken:
             return False
-        if trail is not self._trails[parent]:  # it has spelled something new
+        if trail[-1] not in self._trails[parent]:  # it has spelled something new
             rivals = [pair for pair in self._passed[spelling] if pair[0] not in self._outdone]
             if any(theirs >= total for _, theirs in rivals):
                 return False
