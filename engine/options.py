@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from engine.errors import Refusal
-from engine.search.schedule import parse_widths
+from engine.search.schedule import MAX_STEPS, parse_widths
 
 MAX_PROMPT_CHARACTERS = 200_000
 MAX_REGEX_CHARACTERS, MAX_SCHEMA_CHARACTERS = 5_000, 50_000
@@ -180,7 +180,10 @@ class Options(BaseModel):
         default=0, ge=0, description="The fewest tokens before a beam may end."
     )
     no_repeat_ngram_size: Annotated[int, _Number] = Field(
-        default=0, ge=0, description="No run of this many tokens occurs twice in a beam. 0 is off."
+        default=0,
+        ge=0,
+        le=MAX_STEPS,
+        description="No run of this many tokens occurs twice in a beam. 0 is off.",
     )
     diversity_rate: Annotated[float, _Number] = Field(
         default=0.0,

@@ -25,6 +25,11 @@ def spelling(word: str) -> str:
     return unicodedata.normalize("NFKC", word).casefold().replace("\u2019", "'")
 
 
+def is_unspaced(character: str) -> bool:
+    """Whether its script puts no spaces between words."""
+    return bool(_CHARACTER_WORD.match(character))
+
+
 def spaced(text: str) -> str:
     """With spaces around each character of a script that has none between its words."""
     return _CHARACTER_WORD.sub(r" \g<0> ", text)

@@ -8,7 +8,8 @@ from engine.models.base import Family
 from engine.options import Options
 from engine.search.spec import Hotword, SearchSpec, Steering
 from engine.search.steering.grammars import Pattern, PatternError, json_grammar, regex_grammar
-from engine.search.steering.text import Lexicon, Phrases, fold, is_unspaced
+from engine.search.steering.text import Lexicon, Phrases, fold
+from engine.words import is_unspaced
 
 _LEXICONS: WeakKeyDictionary[Family, Lexicon] = WeakKeyDictionary()
 

@@ -76,6 +76,7 @@ REFERENCES = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}]} for n in range(1
         ({"choices": ["a", "b c d"], "max_tokens": 3}, "'b c d' needs 4 tokens"),
         ({"prefix": "a " * 445}, "prefix needs 445 tokens.*room for 444"),
         ({"min_tokens": 9, "max_tokens": 8}, "min_tokens needs 9"),
+        ({"no_repeat_ngram_size": 2**64}, "less than or equal to 1000000"),
         ({"prefix": "An Ox, then", "banned_words": "ox"}, "prefix holds one of the banned"),
         ({"prefix": "b", "regex": "a.*"}, "starts with the prefix"),
         ({"hotwords": "?!"}, "whole words"),

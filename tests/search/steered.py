@@ -160,11 +160,7 @@ def bonus(tokens, spec):
 
 
 def at_risk(path, spec):
-    return len(path.tokens) >= len(spec.steering.prefix) and banned_in(path.tokens, spec, True)
-
-
-def takes_a_risk(path, spec):
-    return len(path.tokens) > len(spec.steering.prefix) and at_risk(path, spec)
+    return len(path.tokens) > len(spec.steering.prefix) and banned_in(path.tokens, spec, True)
 
 
 def children(path, model, spec):
@@ -197,11 +193,12 @@ def beam_search(model, spec):
                 if len(live) + len(new) < width and not repeat:
                     new.append(path)
                 continue
-            if sum(takes_a_risk(beam, spec) for beam in [*live, path]) <= width // 2:
+            if sum(at_risk(beam, spec) for beam in [*live, path]) <= width // 2:
                 live.append(path)
         live.sort(key=lambda path: -path.logprob)
         if steering.margin:
-            best = max([pace * length**spec.length_penalty, *map(merit, live + new)])
+            safe = [path for path in live + new if not at_risk(path, spec)]
+            best = max([pace * length**spec.length_penalty, *map(merit, safe)])
             live, new = (
                 [p for p in ps if merit(p) >= best - steering.margin] for ps in (live, new)
             )
@@ -220,7 +217,8 @@ def beam_search(model, spec):
 def greedy(model, spec):
     path = Path((), np.float32(0))
     for _ in range(spec.max_tokens):
-        options = [c for c in children(path, model, spec) if not takes_a_risk(c, spec)]
+        options = children(path, model, spec)
+        options = [child for child in options if not at_risk(child, spec)] or options
         if not options:
             return ended(path, spec, "blocked") if path.tokens else None
         path = max(options, key=lambda child: child.logprob)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from engine.search.spec import Hotword, Rules, SearchSpec, Steering
 from engine.search.steering.grammars import json_grammar, regex_grammar
+from engine.search.steering.paths import Paths
 from engine.search.steering.text import Text, fold
 from tests.search.steered import (
     PIECES,
@@ -35,11 +36,12 @@ class Script:
     """A model that gives each listed text its probability, and almost none to any other."""
 
     odds: dict
+    pieces: tuple = tuple(PIECES)
 
     def logits(self, prefix):
-        row = torch.full((len(PIECES),), 1e-6)
+        row = torch.full((len(self.pieces),), 1e-6)
         for pieces, probability in self.odds.items():
-            tokens = (*map(PIECES.index, pieces.split("|")), min(STOPS))
+            tokens = (*map(self.pieces.index, pieces.split("|")), min(STOPS))
             if tokens[: len(prefix)] == prefix and len(tokens) > len(prefix):
                 row[tokens[len(prefix)]] += probability
         return row.log()
@@ -200,6 +202,14 @@ def test_a_variant_gives_its_slot_to_other_words(odds, best):
     assert texts(tree)[1].endswith(" b b") and tree.beams()[1].logprob > np.log(0.02)
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_distinct_beam_can_write_a_mark_that_takes_several_tokens(width):
+    pieces = ("a", "b", "c", "d", "e", "f", "g", "ï", "¼", "Į", "", "", "")  # 7-9: a wide comma
+    model = Script({"a|ï|¼|Į|b": 0.9}, pieces)
+    tree = run_alone(model, steered((width,), 7, 0.0, distinct=True), make_lexicon(pieces))
+    assert tree.beams()[0].token_ids == [0, 7, 8, 9, 1, min(STOPS)]
+
+
 def test_a_hotword_keeps_its_bonus_only_as_a_whole_word():
     hot = (Hotword((PIECES.index(" b"),), 4.0),)
     whole = Script({"a| a|,": 0.9, "a| b|,": 0.1})
@@ -221,6 +231,25 @@ def test_a_ban_is_not_dodged_by_running_two_words_together():
     model = Script({"a| b": 0.9, "a|b": 0.02, "b| b": 0.001})
     tree = run_alone(model, steered((2,), 3, 0.0, banned_words=("a",)))
     assert texts(tree)[0] == text_of(tree.greedy().token_ids) == "b b"
+
+
+def test_a_beam_that_a_ban_will_end_does_not_set_the_margin():
+    model = Script({"b| a| b": 0.99, "b| b| b": 0.001})
+    assert texts(run_alone(model, steered((4,), 5, banned_words=("a",), margin=3.0))) == ["b b b"]
+
+
+def test_the_host_never_reads_the_vocabulary_of_a_beam_that_a_ban_will_end(monkeypatch):
+    tried, extend = [], Paths.extend
+    monkeypatch.setattr(Paths, "extend", lambda *call: tried.append(call[1]) or extend(*call))
+    model = Script({"a| b": 0.99, "b| b": 1e-5})
+    assert texts(run_alone(model, steered((2,), 3, banned_words=("a",))))[0] == "b b"
+    assert [path.text.raw for path in tried].count("a") == 1
+
+
+def test_greedy_passes_through_a_banned_word_if_it_has_no_other_way():
+    spec = steered((2,), 4, banned_words=("b",), grammar=regex_grammar("ba", False))
+    tree = run_alone(Script({"b|a": 0.9}), spec)
+    assert [tree.greedy()] == tree.beams()
 
 
 def test_a_margin_feeds_few_rows_where_the_model_is_sure():

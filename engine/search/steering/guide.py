@@ -27,7 +27,7 @@ Child = tuple[int, Path]  # with its parent's rank
 
 
 class Guide:
-    """For each step, call `masks`, then `offsets` and `lifts`, then `choose`."""
+    """For each step, call `masks`, then `at_risk`, `offsets` and `lifts`, then `choose`."""
 
     def __init__(self, spec: SearchSpec, lexicon: Lexicon | None) -> None:
         self.spec, self._paths = spec, Paths(spec, lexicon)
@@ -51,6 +51,11 @@ class Guide:
         except PatternError:
             self._give_up()
             return []
+
+    def at_risk(self) -> list[int]:
+        """The paths that have just spelled a banned word, by their places in `masks`."""
+        paths = enumerate((self.greedy, *self.beams))
+        return [place for place, path in paths if path and self._paths.at_risk(path)]
 
     def offsets(self) -> list[float]:
         """For each beam, the most that a token with no lift and no cost could be worth."""
@@ -96,8 +101,13 @@ class Guide:
     def _first(self, pairs: Iterable[Pair]) -> Path | None:
         if (greedy := self.greedy) is None:
             return None
-        children = (self._paths.extend(greedy, pair.token, pair.logprob) for pair in pairs)
-        return next((path for path in children if path and not self._paths.at_risk(path)), None)
+        last_resort = None
+        for pair in pairs:
+            path = self._paths.extend(greedy, pair.token, pair.logprob)
+            if path and not self._paths.at_risk(path):
+                return path
+            last_resort = last_resort or path
+        return last_resort
 
     def _select(self, pairs: Iterable[Pair], width: int) -> tuple[list[Child], list[Child]]:
         """The beams that live on, best first, and those that finish."""
@@ -146,7 +156,9 @@ class Guide:
             return live, finished
         # A finished beam stays in the race, as if it had gone on at its own score.
         pace = self._best_score * length**self.spec.length_penalty
-        floor = max([pace, *(path.merit for _, path in live + finished)]) - margin
+        # One that a ban may yet end must not drop those that are sure to survive.
+        safe = (path.merit for _, path in live + finished if not self._paths.at_risk(path))
+        floor = max([pace, *safe]) - margin
         live, finished = ([c for c in part if c[1].merit >= floor] for part in (live, finished))
         scores = (self.spec.score(path.merit, length) for _, path in finished)
         self._best_score = max([self._best_score, *scores])

@@ -1,6 +1,5 @@
 """One beam on the host, and which tokens its own history lets it take."""
 
-import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,10 +10,6 @@ from engine.search.steering.distinct import Trail, extended
 from engine.search.steering.grammars import Allowed, Pattern, Trie
 from engine.search.steering.hotwords import Heat
 from engine.search.steering.text import Lexicon, Phrases, Text
-
-# A banned word may grow into a longer one only by a token that the model finds this likely.
-# Otherwise it would dodge a ban on "is" by writing "iswarm".
-LONGER_WORD = math.log(0.05)
 
 
 class Path(NamedTuple):
@@ -77,10 +72,9 @@ class Paths:
         piece = self._lexicon.piece(token) if self._lexicon else b""
         if steering.space_after_prefix and step == len(steering.prefix) and piece[:1] != b" ":
             return None
-        stops = token in self._spec.rules.stop_tokens
-        if not forced and (stops or logprob < LONGER_WORD) and self._at_banned_word(path.text):
-            return None
-        if stops:
+        if token in self._spec.rules.stop_tokens:
+            if self._at_banned_word(path.text):
+                return None
             return path._replace(tokens=tokens, logprob=logprob, total=total, ended=True)
 
         size = steering.no_repeat_ngram_size

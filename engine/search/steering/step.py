@@ -22,6 +22,10 @@ from engine.search.step import best_pairs, masked_logprobs, upload
 _SPARE = 8  # pairs read at first, beyond three for each slot
 _GROWTH = 8  # of that number, each time a guide has turned down too many
 
+# A banned word may grow into a longer one only by a token that the model finds this likely.
+# Otherwise it would dodge a ban on "is" by writing "iswarm".
+LONGER_WORD = math.log(0.05)
+
 
 def steered_step(
     logits: Tensor, rows: Tensor, guides: Sequence[Guide], widths: Sequence[int], rules: Rules
@@ -31,6 +35,7 @@ def steered_step(
     masks = [guide.masks(width) for guide, width in zip(guides, widths, strict=True)]
     logprobs = masked_logprobs(logits, rules)
     _mask(logprobs, rows, masks)
+    _mask_unlikely(logprobs, rows, guides)
     peaks, favourites = logprobs[rows[:, 0]].max(1)
     scores, reach = _lifted(logprobs, rows[:, 1:], guides)
     offsets = padded([guide.offsets() for guide in guides], -np.inf, np.float64, rows.shape[1] - 1)
@@ -74,6 +79,15 @@ def _mask(logprobs: Tensor, rows: Tensor, masks: list[list[Allowed | None]]) -> 
         for row in by_row.keys() - listed.keys():
             np.logical_not(by_row[row], out=barred[row])
         logprobs.masked_fill_(_send(logprobs, barred), -torch.inf)
+
+
+def _mask_unlikely(logprobs: Tensor, rows: Tensor, guides: Sequence[Guide]) -> None:
+    """After a banned word. The host would have to turn down a whole vocabulary for each beam."""
+    places = [(index, at) for index, guide in enumerate(guides) for at in guide.at_risk()]
+    if places:
+        own = rows[tuple(_send(rows, np.array(places)).T)]
+        values = logprobs[own]
+        logprobs[own] = values.masked_fill_(values < LONGER_WORD, -torch.inf)
 
 
 def _lifted(

@@ -10,14 +10,10 @@ from typing import Any, NamedTuple
 
 from llguidance import LLTokenizer
 
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+from engine.words import is_unspaced
+
 _AFTER_MINUS = re.compile(r"(?<=(?<!\w)-)(?=\d)")
 _MINUS = "\N{MINUS SIGN}"  # a symbol, where the hyphen is punctuation
-
-
-def is_unspaced(character: str) -> bool:
-    """Whether its script puts no spaces between words."""
-    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
 
 
 class _Folding(dict[int, str]):
