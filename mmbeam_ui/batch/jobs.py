@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from engine import Options, Refusal
-from engine.options import WIDTH_ALIASES
-from mmbeam_ui.batch.manifest import OPTIONS, Manifest, Row, field_name, typed_value
+from mmbeam_ui.batch.manifest import OPTIONS, WIDTHS, Manifest, Row, field_name, typed_value
 
 _SAMPLE_BYTES = 16_384
 
@@ -30,8 +29,10 @@ class Setting:
     def parse(cls, text: str) -> "Setting":
         """A schedule, options or both: `4,8`, `16 distinct`, `16 margin=5`."""
         options: dict[str, Any] = {}
+        lexer = shlex.shlex(text, posix=True)
+        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # as in regex=\d+
         try:
-            words = shlex.split(text)
+            words = list(lexer)
         except ValueError:
             raise Refusal(f"The setting {text!r:.60} has an unclosed quote.") from None
         if widths := [word for word in words if not word[:1].isalpha()]:
@@ -89,9 +90,8 @@ def plan(
 def overlay(*layers: dict[str, Any]) -> dict[str, Any]:
     """A later layer's options replace an earlier one's, under any of their names."""
     options: dict[str, Any] = {}
-    widths = {"widths", *WIDTH_ALIASES}
     for layer in layers:
-        replaced = widths if widths & layer.keys() else set()
+        replaced = WIDTHS if WIDTHS & layer.keys() else ()
         options = {name: value for name, value in options.items() if name not in replaced} | layer
     return options
 

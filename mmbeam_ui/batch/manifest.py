@@ -17,7 +17,8 @@ from engine.options import WIDTH_ALIASES
 from mmbeam_ui.files import read_text
 from mmbeam_ui.flags import LISTS
 
-OPTIONS = frozenset({*Options.model_fields, *WIDTH_ALIASES})
+WIDTHS = frozenset({"widths", *WIDTH_ALIASES})
+OPTIONS = WIDTHS.union(Options.model_fields)
 
 _KNOWN = OPTIONS | {"media", "reference"}
 _DECIMALS = [
@@ -62,12 +63,14 @@ def typed_value(name: str, text: str) -> Any:
         for read in (json.loads, ast.literal_eval):  # pandas writes a list as Python does
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 items = read(text) if text.startswith("[") else None
-                if isinstance(items, list) and all(isinstance(item, str) for item in items):
-                    return items
+                if isinstance(items, list) and all(type(x) in (str, int, float) for x in items):
+                    return list(map(str, items))
         items = [item.strip() for item in re.split(r"[|\n]", text) if item.strip()]
         return items[0] if name == "media" and len(items) == 1 else items
-    if name in _DECIMALS and re.fullmatch(r"-?\d+,\d\d?", text):
+    if name in _DECIMALS and re.fullmatch(r"-?(\d+,\d\d?|0,\d+)", text):
         return text.replace(",", ".")
+    if name in WIDTHS and re.fullmatch(r"\d+\.0", text):  # pandas, in a column with gaps
+        return text.removesuffix(".0")
     return text
 
 
@@ -119,7 +122,8 @@ def _json_row(value: object, place: str) -> Row:
     fields = {field_name(name): item for name, item in value.items()}
     if len(fields) < len(value):
         return Row(value, f"{place} gives {_repeated(map(field_name, value))} twice.")
-    return _checked(fields, place)
+    floats = [name for name in WIDTHS if isinstance(fields.get(name), float)]
+    return _checked(fields | {name: typed_value(name, str(fields[name])) for name in floats}, place)
 
 
 def _csv_rows(text: str) -> Iterator[Row]:

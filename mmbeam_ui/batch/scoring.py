@@ -1,6 +1,7 @@
 """Word and character error against references, as Whisper's authors measure them."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,6 +14,9 @@ from engine.words import spaced
 from mmbeam_ui.batch.store import STAMP, Entry
 
 OUTPUTS = ("greedy", "top_beam", "consensus", "best_of_n")
+
+# A model can loop on digits, and the normaliser fails on a number that Python will not convert.
+_LONG_NUMBER = re.compile(r"\d{500}")
 
 
 class Score(NamedTuple):
@@ -120,7 +124,7 @@ def normaliser(result: dict[str, Any]) -> Callable[[str], str]:
     language = next(filter(None, heard), result["options"].get("language") or "en")
     english = language.lower() in ("en", "english") or result["options"].get("task") == "translate"
     normalise = whisper_normaliser(result["model"], english)
-    return lambda text: " ".join(normalise(text).split())
+    return lambda text: " ".join(normalise(_LONG_NUMBER.sub(r"\g<0> ", text)).split())
 
 
 @cache

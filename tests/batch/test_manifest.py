@@ -82,6 +82,21 @@ def test_cells_hold_lists_and_decimal_commas(read):
     }
 
 
+def test_numbers_read_as_pandas_and_spreadsheets_write_them(read):
+    text = "media;choices;num_beams;diversity_rate\na.png;[1, 2.5];4.0;0,125"
+    assert read(text).rows[0].fields == {
+        "media": "a.png",
+        "choices": ["1", "2.5"],
+        "num_beams": "4",
+        "diversity_rate": "0.125",
+    }
+    assert read('{"media": "a.png", "widths": 4.0}', "m.jsonl").rows[0].fields["widths"] == "4"
+
+
+def test_a_setting_keeps_its_backslashes():
+    assert Setting.parse(r"8 regex=\d+#").options == {"widths": "8", "regex": r"\d+#"}
+
+
 def test_a_folder_gives_its_media_and_the_transcripts_beside_them(tmp_path):
     for name in ("b.wav", "b.txt", "sub/a", ".DS_Store", ".git/x", "out.jsonl", "out.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

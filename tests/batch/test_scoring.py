@@ -13,6 +13,7 @@ from tests.results.made_up import result_of
         ("zh", "今天天气很好。", "今天天汽很好", 6, 1),
         ("en", "", "two words", 0, 2),
         ("en", "two words", "", 2, 2),
+        pytest.param("en", "nine", "9" * 5000, 1, 10, id="a loop of digits"),
     ],
 )
 def test_errors_are_counted_on_normalised_words(language, reference, text, words, errors):
