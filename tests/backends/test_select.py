@@ -31,3 +31,9 @@ def test_vllm_is_refused_where_it_cannot_run(monkeypatch, build, cause):
     monkeypatch.setattr(select, "vllm_build", lambda: build)
     with pytest.raises(Refusal, match=cause):
         select.choose_backend("vllm")
+
+
+def test_vllm_is_refused_on_zero_gpu(monkeypatch):
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    with pytest.raises(Refusal, match="ZeroGPU"):
+        select.choose_backend("vllm")
