@@ -9,12 +9,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, get_args
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from engine import EngineError, Refusal
-from engine.limits import Limits
-from engine.options import BackendName, DtypeName
 from mmbeam_ui.flags import add_option_flags, given_options, refuse_swallowed_files
+from mmbeam_ui.settings import EngineSettings, ServerSettings
 
 if TYPE_CHECKING:
     from engine import Decoder, Result
@@ -23,6 +22,7 @@ REFUSED, FAILED, INTERRUPTED = 2, 1, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -51,15 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     serve = commands.add_parser("serve", help="run the page and the Gradio API", allow_abbrev=False)
     serve.set_defaults(command=_serve)
-    serve.add_argument(
-        "--model",
-        action="extend",
-        nargs="+",
-        metavar="ID",
-        help="The models to serve, as hub ids or folders. Default: by the hardware.",
-    )
-    serve.add_argument("--host", help="The address to listen on. Default: 127.0.0.1")
-    serve.add_argument("--port", type=int, help="Default: the first free one from 7860")
+    ServerSettings.add_flags(serve, takes_files=False)
 
     decode = commands.add_parser("decode", help="print the beams for files", allow_abbrev=False)
     decode.set_defaults(command=_decode)
@@ -73,38 +65,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_batch_arguments(batch)
 
     for command in (decode, batch):
-        command.add_argument(
-            "--model",
-            action="append",
-            metavar="ID",
-            help="A hub id or folder. Given several times, the first that takes the files is used.",
-        )
         add_option_flags(command)
-
-    for command in (serve, decode, batch):
-        command.add_argument(
-            "--backend",
-            choices=get_args(BackendName),
-            default="auto",
-            help="auto is vllm on a Linux machine with an NVIDIA GPU, and torch elsewhere.",
-        )
-        command.add_argument(
-            "--dtype",
-            choices=get_args(DtypeName),
-            default="auto",
-            help="auto is the fast choice for the hardware; float32 is the exact one.",
-        )
-        command.add_argument(
-            "--limit",
-            metavar="NAME=N,...",
-            help="The most that one request may hold. Default: "
-            + ",".join(f"{name}={value:g}" for name, value in Limits()),
-        )
-        command.add_argument(
-            "--trust-remote-code",
-            action="store_true",
-            help="Let a model run the Python code that it ships with.",
-        )
+        EngineSettings.add_flags(command, takes_files=True)
     return parser
 
 
@@ -140,10 +102,11 @@ def _add_batch_arguments(batch: argparse.ArgumentParser) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
+    settings = ServerSettings.read(arguments)
     from mmbeam_ui.server import serve
 
-    with _decoder(arguments) as decoder:
-        serve(decoder, arguments.host, arguments.port)
+    with _decoder(settings) as decoder:
+        serve(decoder, settings)
 
 
 def _decode(arguments: argparse.Namespace) -> None:
@@ -154,7 +117,7 @@ def _decode(arguments: argparse.Namespace) -> None:
     options = given_options(arguments)
     if not arguments.files:
         refuse_swallowed_files(options)
-    with _stdout_to_stderr(), _decoder(arguments) as decoder:
+    with _stdout_to_stderr(), _decoder(EngineSettings.read(arguments)) as decoder:
         result = asyncio.run(_result(decoder, arguments.files, options))
     print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
 
@@ -164,12 +127,13 @@ def _batch(arguments: argparse.Namespace) -> None:
     from mmbeam_ui.batch.exports import tables
 
     own = ("manifest", "out", "compare", "csv", "plot", "concurrency", "drop_stale")
+    settings = EngineSettings.read(arguments)
     batch = Batch(
         options=given_options(arguments),
-        setup={name: getattr(arguments, name) for name in ("model", "backend", "dtype")},
+        setup={name: getattr(settings, name) for name in ("model", "backend", "dtype")},
         **{name: getattr(arguments, name) for name in own},
     )
-    with _stdout_to_stderr(), _decoder(arguments) as decoder:
+    with _stdout_to_stderr(), _decoder(settings) as decoder:
         summaries = batch.run(decoder)
     print(json.dumps(summaries) if arguments.json else tables(summaries))
     if not summaries[0]["rows"]:
@@ -187,15 +151,19 @@ async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any])
 
 
 @contextmanager
-def _decoder(arguments: argparse.Namespace) -> Iterator["Decoder"]:
+def _decoder(settings: EngineSettings) -> Iterator["Decoder"]:
     """Closed on SIGTERM as on Ctrl-C, or vLLM's processes would live on and hold the GPU."""
     from engine import Decoder
 
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        models = arguments.model
         with Decoder(
-            models, arguments.backend, arguments.dtype, arguments.limit, arguments.trust_remote_code
+            settings.model,
+            settings.backend,
+            settings.dtype,
+            settings.limit,
+            settings.trust_remote_code,
+            settings.vllm,
         ) as decoder:
             yield decoder
     finally:

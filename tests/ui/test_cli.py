@@ -28,7 +28,7 @@ def test_json_is_what_python_gives(decoder, capfd):
         ("decode a.wav --widths 2.5", "'2.5'"),
         ("decode missing.wav", "missing.wav does not exist"),
         ("decode a.wav --beams 4", "unrecognized arguments: --beams"),
-        ("decode a.wav --backend onnx", "invalid choice"),
+        ("decode a.wav --backend onnx", "--backend cannot be 'onnx'"),
         ("decode", "nothing to decode"),
         ("", "required"),
     ],

@@ -168,10 +168,9 @@ def test_closing_the_page_frees_the_engine(page, searches_held):
 def stuck_loading(decoder, monkeypatch):
     """A server that runs one search at a time, and whose models load only after the test."""
     over = threading.Event()
-    monkeypatch.setattr("mmbeam_ui.server.REQUESTS_AT_ONCE", 1)
     monkeypatch.setattr(ModelPool, "running", lambda *arguments: None)
     monkeypatch.setattr(ModelPool, "load", lambda *arguments: over.wait())
-    app = launch(decoder, "127.0.0.1", None, quiet=True)
+    app = launch(decoder, "127.0.0.1", None, quiet=True, concurrency=1)
     yield app.local_url
     over.set()
     app.close()

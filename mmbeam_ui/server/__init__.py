@@ -1,0 +1,125 @@
+"""The Gradio app, with limits where Gradio's own defaults have none."""
+
+import os
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import gradio as gr
+from gradio.components import _Keywords
+from gradio_client.utils import traverse
+from starlette.middleware import Middleware
+
+from engine import Decoder, Refusal
+from engine.errors import first_line
+from mmbeam_ui.api import SEARCHES, add_api, health_route, is_upload
+from mmbeam_ui.page.calls import add_calls
+from mmbeam_ui.page.routes import page_routes
+from mmbeam_ui.server.gate import Gate
+from mmbeam_ui.server.tool import add_tool, confine
+from mmbeam_ui.server.uploads import Uploads
+from mmbeam_ui.settings import ServerSettings, on_spaces
+
+# Or Gradio would keep 10,000 records, and summarise them all with pandas after every request.
+os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "1")
+os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(2**62))
+
+_QUICK_CALLS = 8  # of each kind that needs no model; they never wait behind searches
+
+
+class App(gr.Blocks):
+    """Passes plain data to and from its handlers.
+
+    Gradio would act on whatever looks like a file, even in a result that echoes a caller's schema:
+    it downloads a URL of any size, and copies a file of the server's to where it is served. It
+    would also keep each session's last request and result.
+    """
+
+    def __init__(self, uploads: Uploads) -> None:
+        super().__init__(title="mmbeam", analytics_enabled=False)
+        self.uploads = uploads
+
+    async def preprocess_data(self, function: Any, inputs: list[Any], *_: Any, **__: Any) -> Any:
+        try:
+            if len(inputs) != len(function.inputs):
+                raise Refusal(f"This call takes {len(function.inputs)} values, not {len(inputs)}.")
+            return traverse(inputs, self._vetted, is_upload)
+        except Refusal as error:
+            raise gr.Error(str(error), print_exception=False) from error
+
+    async def postprocess_data(self, function: Any, output: Any, *_: Any, **__: Any) -> list[Any]:
+        return [None if output is _Keywords.FINISHED_ITERATING else output]
+
+    def close(self, verbose: bool = False) -> None:
+        super().close(verbose)
+        self.uploads.close()
+
+    def _vetted(self, file: dict[str, Any]) -> dict[str, Any]:
+        return file | {"path": self.uploads.find(file["path"])}
+
+
+def launch(
+    decoder: Decoder, host: str | None, port: int | None, quiet: bool = False, **more: Any
+) -> App:
+    """Start serving, in the background. `more` are other fields of `ServerSettings`."""
+    settings = ServerSettings.model_construct(host=host, port=port, **more)
+    app = App(Uploads(settings.upload_hours * 3600))
+    with app:
+        add_api(decoder, settings)
+        add_tool(decoder, app.uploads)
+        calls = add_calls(decoder)
+    for name, call in app.fns.items():
+        if name == calls["search"] or call.concurrency_id == SEARCHES:
+            call.concurrency_id, call.concurrency_limit = SEARCHES, settings.concurrency
+    app.queue(max_size=settings.queue, default_concurrency_limit=_QUICK_CALLS, api_open=False)
+
+    @asynccontextmanager
+    async def lifespan(server: Any) -> AsyncIterator[None]:
+        """Runs before the first request."""
+        server.uploaded_file_dir = str(app.uploads.folder)
+        confine(app.mcp_server_obj)
+        async with app.uploads.expiring():
+            yield
+
+    try:
+        app.launch(
+            server_name=host or ("0.0.0.0" if on_spaces() else "127.0.0.1"),
+            server_port=port,
+            root_path=settings.root_path.rstrip("/"),
+            auth=list(settings.login.items()) or None,
+            max_file_size=int(decoder.limits.megabytes * 10**6),
+            max_threads=settings.concurrency + _QUICK_CALLS * len(app.fns),
+            state_session_capacity=settings.concurrency,  # a session holds nothing of ours
+            app_kwargs={
+                "routes": [health_route(decoder), *page_routes(decoder, calls)],  # before Gradio's
+                "middleware": [Middleware(Gate)],
+                "lifespan": lifespan,
+            },
+            mcp_server=True,
+            share=False,
+            run_history=False,
+            ssr_mode=False,
+            num_workers=0,
+            quiet=quiet,
+            prevent_thread_lock=True,
+        )
+    except OSError as error:
+        app.close()
+        cause = f"port {port} is in use or not allowed" if port else first_line(error)
+        raise Refusal(f"The server cannot start: {cause}.") from error
+    return app
+
+
+def serve(decoder: Decoder, settings: ServerSettings) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    decoder.describe()
+    preload = on_spaces() or bool(settings.vllm) if settings.preload is None else settings.preload
+    if preload or gr.utils.is_zero_gpu_space():  # ZeroGPU takes the weights over at launch
+        print(f"* Loading {', '.join(decoder.models)} on the {decoder.backend} backend", flush=True)
+        decoder.load()
+    app = launch(decoder, quiet=True, **dict(settings))
+    print(f"* Running on {app.local_url}", flush=True)
+    with suppress(KeyboardInterrupt):
+        threading.Event().wait()
+    app.close()
