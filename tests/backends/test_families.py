@@ -11,6 +11,7 @@ from PIL import Image
 
 from engine import Decoder
 from tests.checks import (
+    abandon,
     assert_beams,
     assert_matches_reference,
     assert_rescores,
@@ -176,6 +177,28 @@ def test_special_tokens_in_a_prompt_shift_nothing(served):
     plain, tricky = (served.decode(paths, prompt=text, max_tokens=2) for text in ("x", typed))
     assert tricky.prompt.media_tokens == plain.prompt.media_tokens
     assert tricky.prompt.tokens == plain.prompt.tokens - 1 + len(typed)  # a token for each byte
+
+
+def test_different_media_or_settings_never_share_a_cache_entry(served, tmp_path):
+    if "video" not in served.decoder.describe()[0].limits:
+        pytest.skip("takes no video")
+    # A cancelled request first, so that what follows is new to an engine that has seen an abort.
+    abandon(served.decoder, served.paths(["image"]), 0, widths=4, min_tokens=60)
+    for size in ((30, 100), (100, 30)):
+        Image.new("RGB", size, "red").save(solid := tmp_path / "solid.png")
+        result = served.decode(solid, widths=2, max_tokens=2, detail=detail_for(served))
+        assert_rescores(result.beams, served.oracle(solid))
+    noise = np.random.default_rng(1).integers(0, 256, (16, 56, 56, 3), np.uint8)
+    clip = write_video(tmp_path / "clip.mkv", noise, 4)
+    few, many = (served.decode(clip, frames=n, widths=2, max_tokens=2) for n in (8, 16))
+    assert few.prompt.media_tokens < many.prompt.media_tokens
+    assert abs(few.greedy.logprob - many.greedy.logprob) > 1e-4
+
+
+def test_the_prompts_length_is_no_part_of_a_score(served):
+    for prompt in ("x" * 10, "x" * 3000):
+        for beam in served.decode(None, prompt=prompt, widths=2, max_tokens=3).beams:
+            assert beam.score == pytest.approx(sum(beam.token_logprobs) / len(beam.token_ids))
 
 
 def test_video_in_each_familys_own_way(served, tmp_path):
