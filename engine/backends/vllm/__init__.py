@@ -4,6 +4,7 @@ Only this package imports vLLM, and it does so after these defaults are in place
 """
 
 import os
+import sys
 
 _DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -18,3 +19,8 @@ _DEFAULTS = {
 }
 for _name, _value in _DEFAULTS.items():
     os.environ.setdefault(_name, _value)
+
+# Gloo and NCCL choose their own addresses, even for one device, and would listen on the network.
+if os.environ["VLLM_HOST_IP"] == _DEFAULTS["VLLM_HOST_IP"] and sys.platform == "linux":
+    for _name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(_name, "lo")
