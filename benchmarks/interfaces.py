@@ -56,6 +56,7 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
     from playwright.sync_api import sync_playwright
 
     from mmbeam_ui.server import launch
+    from mmbeam_ui.settings import ServerSettings
 
     def by_client(file: Path) -> float:
         return float(client.predict([handle_file(file)], api_name="/decode")["timing"]["total"])
@@ -68,7 +69,7 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
 
     rows = []
     with Decoder() as decoder:
-        app = launch(decoder, "127.0.0.1", None, quiet=True)
+        app = launch(decoder, ServerSettings())
         client = Client(app.local_url, verbose=False, analytics_enabled=False)
         for name, file in files.items():
             _python(decoder, file, False)

@@ -66,7 +66,9 @@ def add_api(decoder: Decoder, settings: ServerSettings) -> None:
             options: Json | None = None,
         ) -> AsyncIterator[Json]:
             with as_gradio_errors():
-                events = decoder.stream(_paths(media), **merged_options(prompt, widths, options))
+                events = decoder.stream(
+                    upload_paths(media), **merged_options(prompt, widths, options)
+                )
                 async with aclosing(replies(events, seconds, drafts)) as updates:
                     async for update in updates:
                         yield update
@@ -155,7 +157,7 @@ def is_upload(value: Any) -> bool:
     )
 
 
-def _paths(media: object) -> list[str]:
+def upload_paths(media: object) -> list[str]:
     """Gradio checks no types here. The app has vetted only what is marked as a file."""
     files: list[Any] = [] if media is None else media if isinstance(media, list) else [media]
     if not all(map(is_upload, files)):

@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 from engine import Options, Refusal
 from engine.options import WIDTH_ALIASES
 from engine.search.schedule import MAX_WIDTH, parse_widths
+from mmbeam_ui.page.saved import read_saved
+from mmbeam_ui.page.view import view
+from tests.ui.page.user import VERSION_1
 
+SAVED = VERSION_1.read_bytes()
 ODD = ["", " ", "\n", "\ud800", "٣", "²", "1e999", "nan", "4,8", "true", "{}", "[", 10**400, 2**63]
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.sampled_from(ODD),
@@ -52,3 +56,16 @@ def test_a_schedule_reads_back(runs, separator, frame):
 def test_any_options(values):
     if options := understood(Options.parse, values):
         assert Options.parse(json.loads(options.model_dump_json())) == options
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(0, len(SAVED)),
+    st.integers(0, 12),
+    st.binary(max_size=2) | st.text('0123456789-e.,"[]{}', max_size=3).map(str.encode),
+)
+def test_any_splice_of_a_saved_search(at, cut, pasted):
+    def opened(content):
+        return json.dumps(view(read_saved(content)), allow_nan=False)
+
+    understood(opened, SAVED[:at] + pasted + SAVED[at + cut :])

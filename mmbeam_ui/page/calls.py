@@ -1,4 +1,4 @@
-"""The page's calls that take uploads. They go through Gradio, which vets the paths and queues."""
+"""The page's calls that take uploads. The app vets their paths, and Gradio queues them."""
 
 import json
 from collections.abc import AsyncIterator
@@ -8,9 +8,9 @@ from typing import Any
 import gradio as gr
 from gradio import FileData
 
-from engine import Decoder, EngineError, Refusal
+from engine import Decoder
 from engine.media.upload import identify
-from mmbeam_ui.api import _paths
+from mmbeam_ui.api import SEARCHES, as_gradio_errors, upload_paths
 from mmbeam_ui.page.live import LiveSearch
 
 
@@ -22,14 +22,14 @@ def add_calls(decoder: Decoder) -> dict[str, int]:
         files: list[FileData], options: dict[str, Any], request: gr.Request
     ) -> AsyncIterator[str]:
         try:
-            running[request.session_hash] = live = LiveSearch(decoder, _paths(files), options)
-            yield "{}"  # it can be stopped from here on
-            async with aclosing(live.messages()) as messages:
-                async for message in messages:
-                    yield json.dumps(message, separators=(",", ":"))
-            yield "{}"  # Gradio sends the last reply twice
-        except (Refusal, EngineError) as error:
-            raise gr.Error(str(error), print_exception=isinstance(error, EngineError)) from error
+            with as_gradio_errors():
+                live = LiveSearch(decoder, upload_paths(files), options)
+                running[request.session_hash] = live
+                yield "{}"  # it can be stopped from here on
+                async with aclosing(live.messages()) as messages:
+                    async for message in messages:
+                        yield json.dumps(message, separators=(",", ":"))
+                yield "{}"  # Gradio sends the last reply twice
         finally:
             running.pop(request.session_hash, None)
 
@@ -39,11 +39,12 @@ def add_calls(decoder: Decoder) -> dict[str, int]:
         return "{}"
 
     def recognise(file: FileData) -> str:
-        try:
-            (path,) = _paths([file])
+        with as_gradio_errors():
+            (path,) = upload_paths([file])
             return json.dumps({"modality": identify(path, decoder.limits).modality})
-        except Refusal as error:
-            raise gr.Error(str(error), print_exception=False) from error
 
-    calls = {"search": search, "stop": stop, "recognise": recognise}
-    return {name: gr.api(call, api_visibility="private")["id"] for name, call in calls.items()}
+    queues = {search: SEARCHES, stop: None, recognise: None}
+    return {
+        call.__name__: gr.api(call, api_visibility="private", concurrency_id=queue)["id"]
+        for call, queue in queues.items()
+    }

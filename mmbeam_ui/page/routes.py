@@ -30,6 +30,7 @@ _TEMPLATES = Environment(
     loader=PackageLoader("mmbeam_ui.page"), autoescape=True, undefined=StrictUndefined
 )
 _POLICY = "img-src 'self' data: blob:; media-src blob:; connect-src 'self'; frame-src 'none'"
+_HUB = "https://huggingface.co"  # which shows a Space in a frame
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -41,6 +42,7 @@ def page_routes(decoder: Decoder, calls: dict[str, int]) -> list[BaseRoute]:
             "models": [model.model_dump() for model in decoder.describe()],
             "megabytes": {"upload": decoder.limits.megabytes, "saved": MAX_SAVED_MEGABYTES},
             "examples": EXAMPLES,
+            "hub": _HUB,
             "disputedBelow": DISPUTED_BELOW,
             "choiceWidth": MAX_CHOICE_WIDTH,
         }

@@ -59,19 +59,16 @@ class App(gr.Blocks):
         return file | {"path": self.uploads.find(file["path"])}
 
 
-def launch(
-    decoder: Decoder, host: str | None, port: int | None, quiet: bool = False, **more: Any
-) -> App:
-    """Start serving, in the background. `more` are other fields of `ServerSettings`."""
-    settings = ServerSettings.model_construct(host=host, port=port, **more)
+def launch(decoder: Decoder, settings: ServerSettings) -> App:
+    """Start serving, in the background."""
     app = App(Uploads(settings.upload_hours * 3600))
     with app:
         add_api(decoder, settings)
         add_tool(decoder, app.uploads)
         calls = add_calls(decoder)
-    for name, call in app.fns.items():
-        if name == calls["search"] or call.concurrency_id == SEARCHES:
-            call.concurrency_id, call.concurrency_limit = SEARCHES, settings.concurrency
+    for call in app.fns.values():
+        if call.concurrency_id == SEARCHES:
+            call.concurrency_limit = settings.concurrency
     app.queue(max_size=settings.queue, default_concurrency_limit=_QUICK_CALLS, api_open=False)
 
     @asynccontextmanager
@@ -84,8 +81,8 @@ def launch(
 
     try:
         app.launch(
-            server_name=host or ("0.0.0.0" if on_spaces() else "127.0.0.1"),
-            server_port=port,
+            server_name=settings.host or ("0.0.0.0" if on_spaces() else "127.0.0.1"),
+            server_port=settings.port,
             root_path=settings.root_path.rstrip("/"),
             auth=list(settings.login.items()) or None,
             max_file_size=int(decoder.limits.megabytes * 10**6),
@@ -101,11 +98,12 @@ def launch(
             run_history=False,
             ssr_mode=False,
             num_workers=0,
-            quiet=quiet,
+            quiet=True,
             prevent_thread_lock=True,
         )
     except OSError as error:
         app.close()
+        port = settings.port
         cause = f"port {port} is in use or not allowed" if port else first_line(error)
         raise Refusal(f"The server cannot start: {cause}.") from error
     return app
@@ -118,7 +116,7 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
     if preload or gr.utils.is_zero_gpu_space():  # ZeroGPU takes the weights over at launch
         print(f"* Loading {', '.join(decoder.models)} on the {decoder.backend} backend", flush=True)
         decoder.load()
-    app = launch(decoder, quiet=True, **dict(settings))
+    app = launch(decoder, settings)
     print(f"* Running on {app.local_url}", flush=True)
     with suppress(KeyboardInterrupt):
         threading.Event().wait()

@@ -1,9 +1,9 @@
-import socket
-
 import pytest
 
 from engine import Decoder
 from mmbeam_ui.server import launch
+from mmbeam_ui.settings import ServerSettings
+from tests.ui.server.callers import free_port
 
 
 @pytest.fixture(scope="package")
@@ -14,9 +14,7 @@ def decoder():
 
 @pytest.fixture(scope="package")
 def url(decoder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    app = launch(decoder, "127.0.0.1", port)
+    app = launch(decoder, ServerSettings(port=free_port()))
     yield app.local_url
     app.close()
 

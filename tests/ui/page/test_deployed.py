@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
@@ -10,9 +11,10 @@ from gradio_client import handle_file
 from playwright.sync_api import expect
 
 from mmbeam_ui.server import launch
+from mmbeam_ui.settings import ServerSettings
 from tests.oracles import SPEECH
 from tests.ui.page import user
-from tests.ui.server.callers import call_tool, connect
+from tests.ui.server.callers import call_tool, connect, free_port
 
 ANN = ("ann", "secret")
 
@@ -46,7 +48,8 @@ def proxy(port, prefix):
 
 @pytest.fixture(scope="module")
 def guarded(decoder):
-    with closing(launch(decoder, None, None, True, login=dict([ANN]), root_path="/beams")) as app:
+    settings = ServerSettings(port=free_port(), login=":".join(ANN), root_path="/beams")
+    with closing(launch(decoder, settings)) as app:
         yield app
 
 
@@ -69,3 +72,27 @@ def test_behind_a_login_and_a_proxy(guarded, browser, prefix):
         with connect(url, auth=ANN) as client:
             assert client.predict([handle_file(SPEECH)], options=short, api_name="/decode")["beams"]
         assert call_tool(url, "models", ANN)["models"]
+
+
+def test_in_the_hubs_frame_a_search_names_its_visitor(browser, url, monkeypatch):
+    """The hub here is a stand-in, which answers as Gradio's own client expects."""
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(
+                f"""<!doctype html><script>onmessage = ({{ data, source, ports }}) =>
+                  data === "zerogpu-headers" ? ports[0].postMessage({{ "X-IP-Token": "ann" }})
+                                             : source.postMessage(data, "*");
+                </script><iframe src="{url}" width="1200" height="900"></iframe>""".encode()
+            )
+
+    with listening(Hub) as hub, closing(browser.new_page()) as page:
+        monkeypatch.setattr("mmbeam_ui.page.routes._HUB", hub)
+        joins = []
+        page.on("request", lambda request: "queue/join" in request.url and joins.append(request))
+        page.goto(hub)
+        user.run(page.frames[1], SPEECH, widths="2", max_tokens=2)
+        assert len(user.texts(page.frames[1])) == 2
+        assert joins[-1].headers["x-ip-token"] == "ann"

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from engine.pool import ModelPool
 from mmbeam_ui.page.examples import ASSETS
 from mmbeam_ui.server import launch
+from mmbeam_ui.settings import ServerSettings
 from tests.checks import wait_until
 from tests.oracles import IMAGE, SPEECH, VIDEO, WHISPER
 from tests.ui.page import user
@@ -170,7 +171,7 @@ def stuck_loading(decoder, monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(ModelPool, "running", lambda *arguments: None)
     monkeypatch.setattr(ModelPool, "load", lambda *arguments: over.wait())
-    app = launch(decoder, "127.0.0.1", None, quiet=True, concurrency=1)
+    app = launch(decoder, ServerSettings(concurrency=1))
     yield app.local_url
     over.set()
     app.close()

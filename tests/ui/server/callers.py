@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,12 @@ from mcp.client.streamable_http import streamable_http_client
 
 ROOT = Path(__file__).parents[3]
 ENDLESS = {"max_tokens": 3000, "min_tokens": 3000}
+
+
+def free_port():
+    """Two test lanes would race for 7860."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def connect(url, **more):

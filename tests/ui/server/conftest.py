@@ -2,6 +2,8 @@ import pytest
 
 from engine import Decoder
 from mmbeam_ui.server import launch
+from mmbeam_ui.settings import ServerSettings
+from tests.ui.server.callers import free_port
 
 
 @pytest.fixture(scope="package")
@@ -13,7 +15,7 @@ def omni(tiny):
 
 @pytest.fixture(scope="package")
 def app(omni):
-    app = launch(omni, None, None, quiet=True)
+    app = launch(omni, ServerSettings(port=free_port()))
     yield app
     app.close()
 
@@ -24,7 +26,7 @@ def start(omni):
     apps = []
 
     def start(**settings):
-        apps.append(launch(omni, None, None, quiet=True, **settings))
+        apps.append(launch(omni, ServerSettings(port=free_port(), **settings)))
         return apps[-1]
 
     yield start

@@ -113,7 +113,7 @@ def test_an_oversized_call_or_a_full_disk_is_refused(app, monkeypatch):
 
 def test_a_login_guards_everything_but_health(start):
     ann = ("ann", "pass:wörd")
-    url = start(login=dict([ann])).local_url
+    url = start(login=":".join(ann)).local_url
     addresses = ["config", "page/examples/house.png", "page/open", "gradio_api/upload"]
     for address in (*addresses, "gradio_api/queue/join", "gradio_api/cancel", "gradio_api/mcp/"):
         for auth in (None, ("ann", "wrong")):

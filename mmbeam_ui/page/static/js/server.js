@@ -1,9 +1,18 @@
 // Everything that the page asks of the server. A failure is an Error with a sentence for the user.
 
+import { visitorHeaders } from "./hub.js";
+
 export const setup = JSON.parse(document.getElementById("setup").textContent);
+
+const whoIsVisiting = visitorHeaders(setup.hub);
 
 const UNREACHABLE = "The server cannot be reached; check that it is still running.";
 const UNEXPLAINED = "Something went wrong; the server's log has the details.";
+const REFUSED = {
+  401: "You are no longer logged in; reload the page.",
+  503: "The queue is full; try again in a moment.",
+  507: "The server has no room for this upload; try again later.",
+};
 
 export async function ask(question, body) {
   const answer = await post(`page/${question}`, body);
@@ -27,6 +36,7 @@ export function upload(file, onProgress, signal) {
   request.send(body);
   return new Promise((resolve, reject) => {
     request.onloadend = () => {
+      if (request.status in REFUSED) return reject(new Error(REFUSED[request.status]));
       if (request.status !== 200) return reject(new Error(`${file.name} could not be uploaded.`));
       const [path] = JSON.parse(request.responseText);
       resolve({ path, meta: { _type: "gradio.FileData" } });
@@ -43,9 +53,10 @@ export class Call {
 
   constructor(name, data, { onReply, onQueued } = {}) {
     const body = JSON.stringify({ data, fn_index: setup.calls[name], session_hash: this.session });
-    this.done = post("gradio_api/queue/join", body, { "Content-Type": "application/json" }).then(
-      () => this.#follow(onReply, onQueued),
-    );
+    const type = { "Content-Type": "application/json" };
+    this.done = whoIsVisiting()
+      .then((headers) => post("gradio_api/queue/join", body, { ...headers, ...type }))
+      .then(() => this.#follow(onReply, onQueued));
   }
 
   /** Hangs up, which also ends the work on the server. */
@@ -95,7 +106,7 @@ async function post(path, body, headers) {
   const response = await fetch(path, { method: "POST", body, headers }).catch(() => {
     throw new Error(UNREACHABLE);
   });
-  if (response.status === 503) throw new Error("The queue is full; try again in a moment.");
+  if (response.status in REFUSED) throw new Error(REFUSED[response.status]);
   if (!response.ok) throw new Error(UNEXPLAINED);
   return response.json();
 }
