@@ -14,9 +14,27 @@ from typing import Any
 
 from benchmarks import inputs
 from benchmarks.harness import Table, isolated, timed
-from engine import Decoder, Step
+from engine import Decoder, Result, Step
 
 _COMMAND = [sys.executable, "-c", "import sys, mmbeam_ui.cli as cli; sys.exit(cli.main())"]
+_RUN_TO_THE_END = """() => new Promise(done => {
+    const stop = document.querySelector("#stop");
+    new MutationObserver(() => stop.disabled && done()).observe(stop, {attributes: true});
+    document.querySelector("#run").click();
+})"""
+
+
+class _Watched(Decoder):
+    """Keeps the engine's own seconds, which the page shows only rounded."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.totals: list[float] = []
+
+    async def _run(self, *request: Any) -> Result:  # type: ignore[override]
+        result = await super()._run(*request)
+        self.totals.append(result.timing.total)
+        return result
 
 
 def _python(decoder: Decoder, file: Path, streamed: bool) -> tuple[dict[str, float], float]:
@@ -62,13 +80,11 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
         return float(client.predict([handle_file(file)], api_name="/decode")["timing"]["total"])
 
     def by_page() -> float:
-        page.get_by_role("button", name="Decode", exact=True).dispatch_event("click")
-        for selector in (".mm-status", ".mm-result"):
-            page.wait_for_function(f"document.querySelector('{selector}')", timeout=0)
-        return float(page.inner_text(".mm-facts").splitlines()[0].split()[-2])
+        page.evaluate(_RUN_TO_THE_END)
+        return decoder.totals.pop()
 
     rows = []
-    with Decoder() as decoder:
+    with _Watched() as decoder:
         app = launch(decoder, ServerSettings())
         client = Client(app.local_url, verbose=False, analytics_enabled=False)
         for name, file in files.items():
@@ -88,8 +104,8 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             for row, file in zip(rows, files.values(), strict=True):
                 page.goto(app.local_url)
-                page.locator("#files input[type=file]").set_input_files(file)
-                page.wait_for_selector("#files .file-preview")
+                page.locator("#media input[type=file]").set_input_files(file)
+                by_page()  # waits for the upload
                 row.append(_added(by_page, repeats))
         client.close()
         app.close(verbose=False)
