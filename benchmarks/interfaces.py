@@ -31,7 +31,7 @@ class _Watched(Decoder):
         super().__init__()
         self.totals: list[float] = []
 
-    async def _run(self, *request: Any) -> Result:  # type: ignore[override]
+    async def _run(self, *request: Any) -> Result:
         result = await super()._run(*request)
         self.totals.append(result.timing.total)
         return result
