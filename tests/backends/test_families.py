@@ -114,10 +114,11 @@ class Served:
 @pytest.fixture(scope="module", params=list(cases()))
 def served(request, tiny, files):
     family, backend = request.param
+    options = None if backend == "torch" else SMALL_ENGINE
     with (
         async_scheduling(v2_runner=True) if "GPU" in backend else nullcontext(),
         Decoder(
-            tiny(family), backend.split()[0], "float32", "image=10,video=10", False, SMALL_ENGINE
+            tiny(family), backend.split()[0], "float32", "image=10,video=10", False, options
         ) as decoder,
     ):
         decoder.load()

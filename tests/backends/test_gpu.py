@@ -42,9 +42,11 @@ def case(shape, backend, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_GPU_SYNC_CHECK", "error")
     model = make_checkpoint(shape, tmp_path, weights=True)
 
+    settings = SMALL_ENGINE if backend == "vllm" else None
+
     @contextmanager
     def start(dtype):
-        with Decoder(model, backend, dtype, vllm_options=SMALL_ENGINE) as decoder:
+        with Decoder(model, backend, dtype, vllm_options=settings) as decoder:
             if shape == "whisper-toy":
                 yield decoder, SPEECH, {"language": "en"}, Hearing(SPEECH, model_id=model)
             else:
