@@ -1,13 +1,17 @@
 """The Gradio app, with limits where Gradio's own defaults have none."""
 
+import asyncio
+import ctypes
+import io
 import os
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, redirect_stdout, suppress
 from typing import Any
 
 import gradio as gr
 from gradio.components import _Keywords
+from gradio.server_messages import HeartbeatMessage
 from gradio_client.utils import traverse
 from starlette.middleware import Middleware
 
@@ -39,6 +43,7 @@ class App(gr.Blocks):
     def __init__(self, uploads: Uploads) -> None:
         super().__init__(title="mmbeam", analytics_enabled=False)
         self.uploads = uploads
+        self.loop: asyncio.AbstractEventLoop | None = None
 
     async def preprocess_data(self, function: Any, inputs: list[Any], *_: Any, **__: Any) -> Any:
         try:
@@ -52,6 +57,11 @@ class App(gr.Blocks):
         return [None if output is _Keywords.FINISHED_ITERATING else output]
 
     def close(self, verbose: bool = False) -> None:
+        if self.is_running and self.loop:
+            # A client's stream learns that the queue has stopped only with its next message.
+            self._queue.close()
+            for messages in list(self._queue.pending_messages_per_session.values()):
+                self.loop.call_soon_threadsafe(messages.put_nowait, HeartbeatMessage())
         super().close(verbose)
         self.uploads.close()
 
@@ -75,9 +85,11 @@ def launch(decoder: Decoder, settings: ServerSettings) -> App:
     async def lifespan(server: Any) -> AsyncIterator[None]:
         """Runs before the first request."""
         server.uploaded_file_dir = str(app.uploads.folder)
+        app.loop = asyncio.get_running_loop()
         confine(app.mcp_server_obj)
-        async with app.uploads.expiring():
-            yield
+        tidying = asyncio.create_task(_keep_tidy(app.uploads))
+        yield
+        tidying.cancel()
 
     try:
         app.launch(
@@ -116,8 +128,19 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
     if preload or gr.utils.is_zero_gpu_space():  # ZeroGPU takes the weights over at launch
         print(f"* Loading {', '.join(decoder.models)} on the {decoder.backend} backend", flush=True)
         decoder.load()
-    app = launch(decoder, settings)
-    print(f"* Running on {app.local_url}", flush=True)
+    with redirect_stdout(io.StringIO()):  # Gradio would name its MCP address before the page's
+        app = launch(decoder, settings)
+    url = app.local_url.rstrip("/")
+    print(f"* Running on local URL: {url}\n* MCP: {url}/gradio_api/mcp/", flush=True)
     with suppress(KeyboardInterrupt):
         threading.Event().wait()
     app.close()
+
+
+async def _keep_tidy(uploads: Uploads) -> None:
+    # Left alone, glibc keeps what each thread has freed, so a busy spell's memory never goes back.
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda spare: None)
+    while True:
+        await asyncio.to_thread(uploads.delete_expired)
+        await asyncio.to_thread(trim, 0)
+        await asyncio.sleep(uploads.sweep_seconds)

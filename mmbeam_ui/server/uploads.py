@@ -1,14 +1,12 @@
 """The server's own folder of uploads: the only files that a caller can name."""
 
-import asyncio
 import base64
 import mimetypes
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from gradio_client.utils import is_http_url_like
@@ -24,6 +22,7 @@ class Uploads:
 
     def __init__(self, lifetime: float) -> None:
         self._lifetime = lifetime
+        self.sweep_seconds = min(_SWEEP_SECONDS, lifetime / 4)
         self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
 
     def find(self, name: str) -> str:
@@ -50,23 +49,10 @@ class Uploads:
         path.write_bytes(content)
         return str(path)
 
-    @asynccontextmanager
-    async def expiring(self) -> AsyncIterator[None]:
-        async def sweep() -> None:
-            while True:
-                await asyncio.to_thread(self._delete_expired)
-                await asyncio.sleep(min(_SWEEP_SECONDS, self._lifetime / 4))
-
-        task = asyncio.create_task(sweep())
-        try:
-            yield
-        finally:
-            task.cancel()
-
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _delete_expired(self) -> None:
+    def delete_expired(self) -> None:
         """Also what a broken-off upload has left, and the folders of servers that were killed."""
         with suppress(OSError):
             os.utime(self.folder)  # tells other servers that this one lives

@@ -89,6 +89,7 @@ def running(command, cwd=ROOT, **more):
     """A server's process and its address."""
     with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True, **more) as server:
         try:
-            yield server, next(line for line in server.stdout if "Running on" in line).split()[-1]
+            url = next(line for line in server.stdout if "http://" in line).split()[-1]
+            yield server, f"{url}/"
         finally:
             server.terminate()

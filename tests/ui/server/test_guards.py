@@ -97,7 +97,7 @@ def test_use_renews_an_upload_and_a_killed_servers_folder_goes(tmp_path, monkeyp
     for path in (used, unused, killed.folder, uploads.folder):
         os.utime(path, (0, 0))
     uploads.find(used)
-    uploads._delete_expired()
+    uploads.delete_expired()
     left = [Path(path).exists() for path in (used, unused, killed.folder, alive.folder)]
     assert left == [True, False, False, True]
 

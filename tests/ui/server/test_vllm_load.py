@@ -6,7 +6,6 @@ import json
 import os
 import random
 import re
-import statistics
 import sys
 import threading
 import time
@@ -195,21 +194,18 @@ def test_a_soak_leaves_nothing_behind(server, alone):
             assert cause in server.decode(*request)
         else:
             server.abandon(REQUESTS[index][0], kind == "closed tab", messages)
-        memory.append(server.megabytes())
 
-    started, threads = time.monotonic(), server.family[0].num_threads()
-    with ThreadPoolExecutor(CLIENTS) as clients:
-        list(clients.map(visit, *zip(*plan, strict=True)))
-    seconds = time.monotonic() - started
-    server.wait_until_idle()
-    quarters = [
-        [round(statistics.median(each)) for each in zip(*memory[at : at + 250], strict=True)]
-        for at in range(0, 1000, 250)
-    ]
-    print(f"\nsoak: {dict(Counter(kinds))} in {seconds:.0f} s; MB by quarter: {quarters}")
+    threads = server.family[0].num_threads()
+    for at in range(0, len(plan), 250):
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            list(clients.map(visit, *zip(*plan[at : at + 250], strict=True)))
+        server.wait_until_idle()
+        time.sleep(UPLOAD_SECONDS / 4 + 1)  # until the server has tidied up
+        memory.append(server.megabytes())
+    print(f"\nsoak: {dict(Counter(kinds))}; MB at rest after each 250: {memory}")
     wait_until(lambda: server.files() <= files, seconds=2 * UPLOAD_SECONDS)
     wait_until(lambda: server.family[0].num_threads() <= threads + 8)
-    assert all(last < 1.05 * early for early, last in zip(quarters[1], quarters[3], strict=True))
+    assert all(last < 1.05 * early for early, last in zip(memory[1], memory[3], strict=True))
 
 
 def test_sigterm_in_mid_search_leaves_no_process_and_no_upload(server):
