@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from engine import Decoder, Loading, Refusal, Result, Step
+from engine import Decoder, Loading, Prepared, Refusal, Result, Step
 from engine.search.steering.text import fold
 from tests.backends.steered import assert_steering_equals_the_reference
 from tests.checks import (
@@ -154,8 +154,8 @@ def test_the_stream_holds_the_whole_tree(decoder):
     async def collect():
         return [event async for event in decoder.stream(SPEECH, widths="2,6,3")]
 
-    *steps, result = asyncio.run(collect())
-    assert isinstance(result, Result)
+    prepared, *steps, result = asyncio.run(collect())
+    assert isinstance(prepared, Prepared) and isinstance(result, Result)
     assert [(type(step), step.index) for step in steps] == [(Step, i) for i in range(len(steps))]
     assert [len(step.beams) for step in steps[:4]] == [2, 6, 3, 3]
     live, finished = [[]], []
@@ -222,7 +222,7 @@ def test_a_refusal_harms_nothing(decoder):
     for options, cause in [({"language": "Klingon"}, "Klingon"), ({"max_tokens": 445}, "444")]:
         with pytest.raises(Refusal, match=cause):
             decode(decoder, SPEECH, **options)
-    with pytest.raises(Refusal, match="one recording, but the request has 2 files"):
+    with pytest.raises(Refusal, match="1 recording, but the request has 2 recordings"):
         decode(decoder, [SPEECH, SPEECH])
     assert "sunny" in decode(decoder, SPEECH, widths=1).greedy.text
 

@@ -116,7 +116,7 @@ def test_translation_equals_transformers(decoder):
 def test_checkpoints_that_cannot_translate_say_so(monkeypatch):
     whisper, request = family_of(WHISPER), ([identify(SPEECH)], Options(task="translate"))
     assert not whisper.prepare(*request).run.__self__.warnings
-    monkeypatch.setattr(whisper.config, "encoder_layers", 32)  # turbo's, over its 4 decoder layers
+    monkeypatch.setattr(whisper, "is_pruned", True)
     assert "not trained to translate" in whisper.prepare(*request).run.__self__.warnings[0]
     monkeypatch.setattr(whisper, "languages", {})
     with pytest.raises(Refusal, match="only English, so it cannot translate"):

@@ -47,7 +47,7 @@ def test_bad_input_is_named_and_the_next_request_works(client, arguments, cause)
     good = {"media": [handle_file(SPEECH)], "options": {"max_tokens": 1}, "api_name": "/decode"}
     with pytest.raises(AppError, match=cause):
         client.predict(**good | arguments)
-    assert len(client.predict(**good)["beams"]) == 4
+    assert len(client.predict(**good)["beams"]) == 8
 
 
 @pytest.mark.parametrize("widths", [None, "", "2 3"])

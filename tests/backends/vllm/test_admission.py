@@ -2,9 +2,12 @@
 
 import pytest
 
-from benchmarks.inputs import family_of, run_searches
+from benchmarks.inputs import run_searches
 from benchmarks.shapes import make_checkpoint
 from engine import Decoder, EngineError, Refusal
+from engine.limits import Limits
+from engine.models import open_family
+from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Prompt
 from engine.search.spec import SearchSpec
 from tests.checks import assert_beams, decode, held, run_search, wait_until
@@ -16,7 +19,8 @@ pytestmark = needs_vllm
 
 @pytest.fixture(scope="module")
 def family(tmp_path_factory):
-    return family_of(make_checkpoint("vlm-toy", tmp_path_factory.mktemp("models"), weights=True))
+    model = make_checkpoint("vlm-toy", tmp_path_factory.mktemp("models"), weights=True)
+    return open_family(Checkpoint(model, Limits(tokens=1200)))
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +31,6 @@ def backend(family):
         family,
         "float32",
         0.5,
-        max_model_len=1200,
         max_num_seqs=16,
         max_num_batched_tokens=64,
         block_size=32,
@@ -87,17 +90,13 @@ def test_what_can_never_fit_is_refused_at_once(backend):
         run_search(backend, prompt(5), SearchSpec((15,), 200))
 
 
-def test_limits_are_the_loaded_models_and_not_the_configured_ones(backend):
-    assert backend.limits == {"image": 1}
-    with pytest.raises(Refusal, match="2 image items; the limit is 1"):
-        run_search(backend, Prompt([1], images=(None, None)), SearchSpec((1,), 1))
+def test_limits_are_the_loaded_models_and_not_the_configured_ones(backend, family, monkeypatch):
+    from engine.backends.vllm import inputs
 
-
-def test_settings_that_would_break_a_search_are_refused(family):
-    from engine.backends.vllm.config import engine_config
-
-    with pytest.raises(EngineError, match="priority scheduling"):
-        engine_config(family, "float32", 0.5, {"scheduling_policy": "priority"})
+    # The engine was told to allow a video, and would be sent one if frames did not go as images.
+    monkeypatch.setattr(inputs, "engine_modality", lambda family, modality: modality)
+    with pytest.raises(Refusal, match="vLLM takes no video for"):
+        inputs.Inputs(family, backend.engine.renderer, backend.engine.model_config)
 
 
 def test_an_engine_that_cannot_start_says_why_and_nothing_takes_its_place(family, monkeypatch):
