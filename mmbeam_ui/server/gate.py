@@ -18,7 +18,9 @@ _SPARE_DISK_BYTES = 10**9
 _LOGIN_PAGE = Path(__file__).with_name("login.html")
 
 # Gradio has many more. Among them, `file=` would hand out uploads and relay any public URL.
-_PUBLIC = re.compile(r"/(health|login/?|page/static/.*|gradio_api/startup-events)")
+_PUBLIC = re.compile(
+    r"/(health|login/?|page/static/.*|static/fonts/\w+/[\w-]+\.woff2|gradio_api/startup-events)"
+)
 _FOR_USERS = re.compile(
     r"/(|logout|config/?|page/.*|gradio_api/(info/?|openapi\.json|upload|cancel|reset/?"
     r"|queue/(join|data)|call/.*|heartbeat/.*|mcp(/.*)?))"

@@ -22,7 +22,7 @@ def page(browser, url):
     """Whatever a test does, no script may fail and no request may leave the server."""
     page, faults = browser.new_page(viewport={"width": 1400, "height": 1300}), []
     ours = (url, f"blob:{url}", "data:")
-    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("pageerror", lambda error: faults.append(error.stack or error.message))
     page.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))
     page.goto(url)
     yield page
