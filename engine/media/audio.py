@@ -14,7 +14,14 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from engine.errors import Refusal
-from engine.media.upload import Upload, check_codec, check_length, cut_short_warning, open_container
+from engine.media.upload import (
+    Upload,
+    check_codec,
+    check_length,
+    cut_short_warning,
+    demux,
+    open_container,
+)
 
 _BARE_STREAMS = ("mp3", "aac", "ac3", "amr")
 _STRAY_SECONDS = 0.1  # what FFmpeg makes of a few tags amid the audio
@@ -97,7 +104,7 @@ def _packets(container: InputContainer, end: float) -> Iterator[tuple[float, Any
     origin, expected = (container.start_time or 0) / av.time_base, None
     may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
     longest_gap = _JUMP_SECONDS if may_jump else math.inf
-    for packet in container.demux(stream):
+    for packet in demux(container, stream):
         time = (expected or 0.0) if packet.pts is None else packet.pts * tick - origin
         if expected is not None and not -_GAP_SECONDS < time - expected < longest_gap:
             origin, time = origin + time - expected, expected

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.errors import Refusal
-from engine.media.upload import Upload, check_codec, check_length, open_container, video_stream
+from engine.media.upload import (
+    Upload,
+    check_codec,
+    check_length,
+    demux,
+    open_container,
+    video_stream,
+)
 
 _KEPT = 4096  # frames to choose from, spread over the clip, so that memory is bounded
 _SEEK_LEAD = 16  # OpenCV seeks to the key frame before a point this many frames short of its target
@@ -40,7 +47,7 @@ def read_timeline(upload: Upload, most: int) -> Timeline:
         assert stream is not None and stream.time_base is not None
         check_codec(upload, stream)
         tick = float(stream.time_base)
-        for packet in container.demux(stream):
+        for packet in demux(container, stream):
             stamp = packet.dts if packet.pts is None else packet.pts
             if not packet.size or packet.is_discard or stamp is None:
                 continue

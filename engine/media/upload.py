@@ -3,10 +3,10 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import av
 import pi_heif
@@ -117,6 +117,12 @@ def open_container(upload: Upload) -> Iterator[InputContainer]:
                 yield container
         except av.FFmpegError as error:
             raise Refusal(f"{upload.name} {problem}.") from error
+
+
+def demux(container: InputContainer, stream: Stream) -> Iterator[Any]:
+    """After the last packet, PyAV also tries to flush any track that began midway, and fails."""
+    with suppress(IndexError):
+        yield from container.demux(stream)
 
 
 def video_stream(container: InputContainer) -> VideoStream | None:

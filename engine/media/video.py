@@ -13,12 +13,7 @@ from PIL import Image
 from engine.errors import Refusal
 from engine.media.image import reduce
 from engine.media.timeline import Mark, Timeline, read_timeline, spread
-from engine.media.upload import (
-    Upload,
-    cut_short_warning,
-    open_container,
-    video_stream,
-)
+from engine.media.upload import Upload, cut_short_warning, demux, open_container, video_stream
 
 # OpenCV reads these as it loads. Problems are reported as refusals, so it need not log; and by
 # default it gives up on a picture that stays still for 90 s of sound.
@@ -99,7 +94,7 @@ def _excerpt(upload: Upload, marks: list[Mark]) -> Iterator[IO[bytes]]:
             assert source is not None and source.time_base is not None
             stream = copy.add_stream_from_template(source, opaque=True)
             origin, wanted = None, True  # the first frames set the copy's clock
-            for packet in container.demux(source):
+            for packet in demux(container, source):
                 if packet.pts is None:
                     continue
                 if origin is None:

@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -9,7 +10,7 @@ from engine.limits import Limits
 from engine.media.audio import read_audio
 from engine.media.speech import split_at_pauses
 from engine.media.upload import identify
-from tests.media.files import write_audio, write_talkie
+from tests.media.files import sound_frame, write_audio, write_talkie
 
 RATE = 16000
 
@@ -137,6 +138,18 @@ def test_joined_recordings_are_heard_one_after_the_other(tmp_path, name, codec):
     (path := tmp_path / name).write_bytes(b"".join(parts))
     assert read(path).seconds == pytest.approx(4, abs=0.2)
     assert read(path, 3, 3.5).samples.std() > 0.2
+
+
+def test_a_broadcast_that_gains_a_track_midway_is_heard_whole(tmp_path):
+    def broadcast(tracks, seconds):
+        with av.open(part := tmp_path / "part.ts", "w") as container:
+            for stream in [container.add_stream("mp2", RATE, layout="mono") for _ in range(tracks)]:
+                frame = sound_frame(tone(RATE, seconds), RATE)
+                container.mux([*stream.encode(frame), *stream.encode()])
+        return part.read_bytes()
+
+    (path := tmp_path / "a.ts").write_bytes(broadcast(1, 30) + broadcast(4, 1) + broadcast(1, 30))
+    assert read(path).seconds == pytest.approx(61, abs=0.5)
 
 
 def test_stray_bytes_in_an_mp3_lose_nothing(tmp_path):
