@@ -18,7 +18,7 @@ from engine.threads import off_loop
 from mmbeam_ui.page.controls import groups
 from mmbeam_ui.page.examples import ASSETS, EXAMPLES, PRESETS
 from mmbeam_ui.page.exports import FORMATS
-from mmbeam_ui.page.saved import read_saved
+from mmbeam_ui.page.saved import Saved, read_saved
 from mmbeam_ui.page.view import view
 from mmbeam_ui.text import DISPUTED_BELOW
 
@@ -31,6 +31,8 @@ _TEMPLATES = Environment(
 )
 _POLICY = "img-src 'self' data: blob:; media-src blob:; connect-src 'self'; frame-src 'none'"
 _HUB = "https://huggingface.co"  # which shows a Space in a frame
+
+_arriving: dict[int, bytearray] = {}  # the saved searches that are being read, by request
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -87,29 +89,39 @@ def _refusing(endpoint: Endpoint) -> Endpoint:
 
 @_refusing
 async def _schedule(request: Request) -> Response:
-    typed = await _body(request, _MAX_SCHEDULE_MEGABYTES)
+    typed = bytearray()
+    async for chunk in request.stream():
+        _extend(typed, chunk, _MAX_SCHEDULE_MEGABYTES)
     text = typed.decode(errors="replace")
     return await off_loop(lambda: JSONResponse({"widths": parse_widths(text)}))
 
 
 @_refusing
 async def _open(request: Request) -> Response:
-    content = await _body(request, MAX_SAVED_MEGABYTES)
-    return await off_loop(lambda: JSONResponse(view(read_saved(content))))
+    return await _from_saved(request, view)
 
 
 @_refusing
 async def _export(request: Request) -> Response:
     if (write := FORMATS.get(request.path_params["format"])) is None:
         return PlainTextResponse("Not Found", status_code=404)
-    content = await _body(request, MAX_SAVED_MEGABYTES)
-    return await off_loop(lambda: JSONResponse({"text": write(read_saved(content))}))
+    return await _from_saved(request, lambda saved: {"text": write(saved)})
 
 
-async def _body(request: Request, megabytes: int) -> bytes:
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > megabytes * 10**6:
-            raise Refusal(f"That is over the limit of {megabytes} MB.")
-    return bytes(content)
+async def _from_saved(request: Request, answer: Callable[[Saved], Any]) -> Response:
+    """Parsed, a file takes many times its size, so all that are in hand share the limit."""
+    content = _arriving[id(request)] = bytearray()
+    try:
+        async for chunk in request.stream():
+            _extend(content, chunk, MAX_SAVED_MEGABYTES)
+            if sum(map(len, _arriving.values())) > MAX_SAVED_MEGABYTES * 10**6:
+                raise Refusal("The server is busy with other saved results; try again in a moment.")
+        return await off_loop(lambda: JSONResponse(answer(read_saved(bytes(content)))))
+    finally:
+        del _arriving[id(request)]
+
+
+def _extend(content: bytearray, chunk: bytes, megabytes: int) -> None:
+    content += chunk
+    if len(content) > megabytes * 10**6:
+        raise Refusal(f"That is over the limit of {megabytes} MB.")

@@ -7,14 +7,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from gradio import route_utils
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_CALL_MEGABYTES = 64
 _SPARE_DISK_BYTES = 10**9
+_NO_ROOM = "The server has no room for this upload; try again later."
 _LOGIN_PAGE = Path(__file__).with_name("login.html")
 
 # Gradio has many more. Among them, `file=` would hand out uploads and relay any public URL.
@@ -64,7 +67,7 @@ class Gate:
                 size = "0"
             folder = Path(request.app.uploaded_file_dir).parent
             if shutil.disk_usage(folder).free < int(size) + _SPARE_DISK_BYTES:
-                return _error(507, "The server has no room for this upload; try again later.")
+                return _error(507, _NO_ROOM)
         return None
 
     def _accept_basic(self, server: Any, headers: MutableHeaders) -> None:
@@ -76,6 +79,22 @@ class Gate:
                 token = self._tokens.setdefault(name, secrets.token_urlsafe())
                 server.tokens[token] = name
                 headers["cookie"] = f"access-token-{server.cookie_id}={token}"
+
+
+class _UploadParser(route_utils.GradioMultiPartParser):
+    """Gradio's own limits each file, but keeps any other part in memory, whatever its size."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"max_fields": 0})
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        # An upload need not declare its size, and others may arrive beside it.
+        if shutil.disk_usage(self.upload_dir).free < _SPARE_DISK_BYTES:
+            raise MultiPartException(_NO_ROOM)
+        super().on_part_data(data, start, end)
+
+
+route_utils.GradioMultiPartParser = _UploadParser
 
 
 def _bounded(receive: Receive) -> Receive:
