@@ -137,7 +137,8 @@ def _batch(arguments: argparse.Namespace) -> None:
         summaries = batch.run(decoder)
     print(json.dumps(summaries) if arguments.json else tables(summaries))
     if not summaries[0]["rows"]:
-        raise EngineError(f"Every row failed; {batch.out} has each reason.")
+        where = " under at least one setting" if len(summaries) > 1 else ""
+        raise EngineError(f"Every row failed{where}; {batch.out} has each reason.")
 
 
 async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any]) -> "Result":

@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 
-from engine import Result
+from engine import Decoder, Refusal, Result
 from mmbeam_ui.cli import main
 from tests.checks import wait_until
 from tests.oracles import SPEECH
+from tests.results.made_up import result_of
 
 
 def test_a_killed_batch_resumes(tmp_path, capfd):
@@ -36,3 +37,16 @@ def test_a_killed_batch_resumes(tmp_path, capfd):
     assert [{name: entry[name] for name in rows[0]} for entry in entries] == rows
     assert entries.pop(3)["error"] == "missing.wav does not exist."
     assert all(len(Result.model_validate(entry["result"]).beams) == 2 for entry in entries)
+
+
+def test_one_setting_that_always_fails_is_not_blamed_on_all(tmp_path, capfd, monkeypatch):
+    async def decode(self, files, **options):
+        if options.get("distinct"):
+            raise Refusal("Not like this.")
+        return result_of({"text": 0.5})
+
+    monkeypatch.setattr(Decoder, "decode", decode)
+    (manifest := tmp_path / "m.jsonl").write_text('{"prompt": "a"}')
+    out = str(tmp_path / "out.jsonl")
+    assert main(["batch", str(manifest), "--out", out, "--compare", "2", "2 distinct"]) == 1
+    assert "Every row failed under at least one setting;" in capfd.readouterr().err
