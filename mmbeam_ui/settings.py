@@ -64,7 +64,7 @@ class EngineSettings(BaseModel):
     model: Annotated[list[str] | None, BeforeValidator(_models)] = _setting(
         None,
         "ID...",
-        "A hub id or folder. Of several, the first that takes a request's files is used. "
+        "A hub id or folder. Of several, the first that suits a request is used. "
         "Default: by the hardware.",
     )
     backend: BackendName = _setting(
