@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import io
 import os
 import threading
@@ -130,6 +131,7 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
         decoder.load()
     with redirect_stdout(io.StringIO()):  # Gradio would name its MCP address before the page's
         app = launch(decoder, settings)
+    gc.freeze()  # or each collection would walk the libraries, and stall every request
     url = app.local_url.rstrip("/")
     print(f"* Running on local URL: {url}\n* MCP: {url}/gradio_api/mcp/", flush=True)
     with suppress(KeyboardInterrupt):
@@ -142,5 +144,7 @@ async def _keep_tidy(uploads: Uploads) -> None:
     trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda spare: None)
     while True:
         await asyncio.to_thread(uploads.delete_expired)
+        # A refusal or a cancel leaves its media in a cycle, and full collections are rare.
+        await asyncio.to_thread(gc.collect)
         await asyncio.to_thread(trim, 0)
         await asyncio.sleep(uploads.sweep_seconds)

@@ -58,8 +58,9 @@ class Server:
         wait_until(lambda: (usage := self.usage())["rows"] + usage["blocks"] == 0)
 
     def megabytes(self):
-        """Of the server, and of the engine."""
-        own, *others = (process.memory_info().rss // 10**6 for process in self.family)
+        """Of the server, and of the engine, without the libraries' pages, which come and go."""
+        memories = (process.memory_info() for process in self.family)
+        own, *others = ((memory.rss - memory.shared) // 10**6 for memory in memories)
         return own, sum(others)
 
     def files(self):
