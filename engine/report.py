@@ -52,7 +52,7 @@ class Ranker:
     """Spells out and weighs what a request's searches found."""
 
     def __init__(self, family: "Family", options: Options) -> None:
-        self._stop_tokens, self._choices = family.rules.stop_tokens, options.choices
+        self._choices = options.choices
         self._pieces = cache(family.vocabulary.pieces)
 
     def ranking(self, found: "Found", segments: Sequence[Segment] = ()) -> dict[str, Any]:
@@ -82,11 +82,10 @@ class Ranker:
         }
 
     def _output(self, path: "Hypothesis") -> dict[str, Any]:
-        # Spelt from one stop token to the next, so a recording's beams reuse its segments' work.
+        # Spelt segment by segment, so a recording's beams reuse its segments' work.
         tokens = path.token_ids
-        ends = [at for at, token in enumerate(tokens, start=1) if token in self._stop_tokens]
         pieces: list[str] = []
-        for start, end in pairwise([0, *ends, len(tokens)]):
+        for start, end in pairwise([0, *path.joints, len(tokens)]):
             pieces += self._pieces(tuple(tokens[start:end]))
         return {"text": "".join(pieces).strip(), "token_texts": pieces, **vars(path)}
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 
 from engine.search.spec import SearchSpec
 from engine.search.tree import Hypothesis
@@ -46,4 +46,5 @@ def join(parts: Sequence[Hypothesis], spec: SearchSpec) -> Hypothesis:
         finish_reason=next(
             (part.finish_reason for part in parts if part.finish_reason != "stop"), "stop"
         ),
+        joints=tuple(accumulate(len(part.token_ids) for part in parts[:-1])),
     )

@@ -21,6 +21,7 @@ class Hypothesis:
     logprob: float
     score: float
     finish_reason: FinishReason
+    joints: tuple[int, ...] = ()  # where each later segment starts, if it is several joined
 
 
 class Leaf(NamedTuple):

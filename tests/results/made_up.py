@@ -8,13 +8,12 @@ from engine.models.base import Answer, Found, Part
 from engine.report import report
 from engine.result import Timing
 from engine.search.join import best_sequences, join
-from engine.search.spec import Rules, SearchSpec
+from engine.search.spec import SearchSpec
 from engine.search.tree import Hypothesis
 
 STOP = 0
 FAMILY = SimpleNamespace(
     model_id="made/up",
-    rules=Rules(frozenset({STOP})),
     vocabulary=SimpleNamespace(pieces=lambda tokens: [chr(t) if t else "" for t in tokens]),
 )
 BACKEND = SimpleNamespace(name="torch", device="cpu", dtype="float32")

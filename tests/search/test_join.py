@@ -23,4 +23,5 @@ def test_the_best_sequences_are_those_that_brute_force_finds(logprobs, count):
 
 def test_a_cut_segment_makes_the_whole_cut():
     parts = [Hypothesis([1, 2], [-1, -1], -2, -1, "length"), Hypothesis([3], [-4], -4, -4, "stop")]
-    assert join(parts, SearchSpec((1,), 2)) == Hypothesis([1, 2, 3], [-1, -1, -4], -6, -2, "length")
+    whole = Hypothesis([1, 2, 3], [-1, -1, -4], -6, -2, "length", joints=(2,))
+    assert join(parts, SearchSpec((1,), 2)) == whole
