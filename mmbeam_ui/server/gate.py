@@ -3,9 +3,9 @@
 import base64
 import re
 import secrets
-import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 from gradio import route_utils
 from starlette.datastructures import MutableHeaders
@@ -15,9 +15,11 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mmbeam_ui.server.uploads import NO_ROOM, has_room
+
 MAX_CALL_MEGABYTES = 64
-_SPARE_DISK_BYTES = 10**9
-_NO_ROOM = "The server has no room for this upload; try again later."
+MAX_HELD_MEGABYTES = 512  # of all calls together, while they arrive, wait and run
+_SMALL_CALL_BYTES = 10**6  # the queue's length bounds these, so large ones never shut them out
 _LOGIN_PAGE = Path(__file__).with_name("login.html")
 
 # Gradio has many more. Among them, `file=` would hand out uploads and relay any public URL.
@@ -35,6 +37,7 @@ class Gate:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._tokens: dict[str, str] = {}
+        self._bodies: WeakSet[_Body] = WeakSet()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -46,8 +49,10 @@ class Gate:
         path = scope["path"].removeprefix(root)
         if answer := await self._objection(Request(scope), path):
             return await answer(scope, receive, send)
-        unbounded = _BOUNDED_ELSEWHERE.fullmatch(path)
-        return await self._app(scope, receive if unbounded else _bounded(receive), send)
+        if not _BOUNDED_ELSEWHERE.fullmatch(path):
+            # Gradio's queue keeps the request, so this lives just as long as what it counts.
+            scope["mmbeam.body"] = receive = _Body(receive, self._bodies)
+        return await self._app(scope, receive, send)
 
     async def _objection(self, request: Request, path: str) -> Response | None:
         if not path:  # the page's addresses are relative
@@ -65,9 +70,8 @@ class Gate:
         if path == "/gradio_api/upload":
             if not (size := request.headers.get("content-length", "")).isdigit():
                 size = "0"
-            folder = Path(request.app.uploaded_file_dir).parent
-            if shutil.disk_usage(folder).free < int(size) + _SPARE_DISK_BYTES:
-                return _error(507, _NO_ROOM)
+            if not has_room(Path(request.app.uploaded_file_dir).parent, int(size)):
+                return _error(507, NO_ROOM)
         return None
 
     def _accept_basic(self, server: Any, headers: MutableHeaders) -> None:
@@ -89,27 +93,36 @@ class _UploadParser(route_utils.GradioMultiPartParser):
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         # An upload need not declare its size, and others may arrive beside it.
-        if shutil.disk_usage(self.upload_dir).free < _SPARE_DISK_BYTES:
-            raise MultiPartException(_NO_ROOM)
+        if not has_room(self.upload_dir, end - start):
+            raise MultiPartException(NO_ROOM)
         super().on_part_data(data, start, end)
 
 
 route_utils.GradioMultiPartParser = _UploadParser
 
 
-def _bounded(receive: Receive) -> Receive:
-    """Gradio reads a call's whole body into memory."""
-    size = 0
+class _Body:
+    """Counts a call's bytes as they are received, since Gradio reads all of them into memory."""
 
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > MAX_CALL_MEGABYTES * 10**6:
-            raise HTTPException(413, f"The call is over the limit of {MAX_CALL_MEGABYTES} MB.")
+    def __init__(self, receive: Receive, held: "WeakSet[_Body]") -> None:
+        self._receive, self._held, self.size = receive, held, 0
+
+    async def __call__(self) -> Message:
+        message = await self._receive()
+        if not (chunk := message.get("body")):
+            return message
+        self.size += len(chunk)
+        if self.size > MAX_CALL_MEGABYTES * 10**6:
+            self._refuse(413, f"The call is over the limit of {MAX_CALL_MEGABYTES} MB.")
+        if self.size > _SMALL_CALL_BYTES:
+            self._held.add(self)
+            if sum(body.size for body in self._held) > MAX_HELD_MEGABYTES * 10**6:
+                self._refuse(503, "The server is busy with other large calls; try again later.")
         return message
 
-    return counted
+    def _refuse(self, status: int, message: str) -> NoReturn:
+        self._held.discard(self)
+        raise HTTPException(status, message)
 
 
 def _error(status: int, message: str) -> Response:

@@ -15,6 +15,12 @@ from engine import Refusal
 
 _PREFIX = "mmbeam-uploads-"
 _SWEEP_SECONDS = 60
+_SPARE_DISK_BYTES = 10**9
+NO_ROOM = "The server has no room for this upload; try again later."
+
+
+def has_room(folder: str | Path, size: int) -> bool:
+    return shutil.disk_usage(folder).free >= size + _SPARE_DISK_BYTES
 
 
 class Uploads:
@@ -44,6 +50,8 @@ class Uploads:
             content = b""
         if not content:
             raise Refusal("A data URI must hold base64, as in data:image/png;base64,iVBOR...")
+        if not has_room(self.folder, len(content)):
+            raise Refusal(NO_ROOM)
         name = "file" + (mimetypes.guess_extension(header.partition(";")[0]) or "")
         path = Path(tempfile.mkdtemp(dir=self.folder)) / name
         path.write_bytes(content)

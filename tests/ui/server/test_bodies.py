@@ -1,6 +1,7 @@
 """The bounds on bodies that the gate does not count. No server or model runs here."""
 
 import asyncio
+import shutil
 from types import SimpleNamespace
 
 import httpx
@@ -11,7 +12,7 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 
 from mmbeam_ui.page import routes
-from mmbeam_ui.server import gate
+from mmbeam_ui.server import gate  # noqa: F401  (puts our parser in place)
 from tests.ui.page.user import VERSION_1
 
 
@@ -28,7 +29,7 @@ def upload(folder, **parts):
 
 def test_an_upload_holds_only_files_and_stops_when_the_disk_is_full(tmp_path, monkeypatch):
     files = {"files": ("a.wav", b"sound")}
-    monkeypatch.setattr(gate.shutil, "disk_usage", lambda _: disk)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
     disk = SimpleNamespace(free=10**6)
     with pytest.raises(MultiPartException, match="no room"):
         upload(tmp_path, files=files)

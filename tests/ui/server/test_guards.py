@@ -1,5 +1,6 @@
 """What a caller cannot do. Every file and server here is the test's own."""
 
+import gc
 import json
 import os
 import shutil
@@ -106,9 +107,31 @@ def test_an_oversized_call_or_a_full_disk_is_refused(app, monkeypatch):
     monkeypatch.setattr(gate, "MAX_CALL_MEGABYTES", 0.01)
     with pytest.raises(httpx.HTTPStatusError, match="413"):
         decode_raw(app.local_url, prompt="a" * 20_000)
-    monkeypatch.setattr(gate.shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
     with pytest.raises(httpx.HTTPStatusError, match="507"):
         upload(app.local_url, IMAGE)
+    assert "no room" in call_tool(app.local_url, files=["data:image/png;base64,AAAA"])
+
+
+def test_large_calls_share_one_limit_while_they_wait(start, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_HELD_MEGABYTES", 5)
+    url = start(concurrency=1).local_url
+
+    def join(prompt, **options):
+        return callers.join(url, [[], prompt, "1", options])
+
+    running = join("a", **callers.ENDLESS)
+    waiting = [join("a" * 2 * 10**6) for _ in range(2)]
+    gc.collect()
+    with pytest.raises(httpx.HTTPStatusError, match="503") as refused:
+        join("a" * 2 * 10**6)
+    assert "other large calls" in refused.value.response.text
+    small = join("a", max_tokens=1)
+    httpx.post(f"{url}gradio_api/cancel", json=running)
+    assert all("at most 200000 characters" in callers.answer(url, call) for call in waiting)
+    assert "beams" in callers.answer(url, small)
+    gc.collect()  # as the server does each minute
+    assert "at most 200000 characters" in callers.answer(url, join("a" * 2 * 10**6))
 
 
 def test_a_login_guards_everything_but_health(start):
