@@ -33,8 +33,6 @@ File = str | os.PathLike[str]
 Media = File | Sequence[File] | None
 Notify = Callable[[Progress], None]
 
-MAX_FILES = 128
-
 
 class Decoder:
     """Serves `models`, each loaded on first use. Concurrent requests share its batches.
@@ -121,8 +119,8 @@ class Decoder:
         started = time.perf_counter()
         options = Options.parse(values)
         files = [media] if isinstance(media, str | os.PathLike) else list(media or ())
-        if len(files) > MAX_FILES:
-            raise Refusal(f"The request has {len(files):,} files; the limit is {MAX_FILES}.")
+        if len(files) > (most := self.limits.files):
+            raise Refusal(f"The request has {len(files):,} files; the limit is {most:,}.")
         if not files and not options.prompt.strip():
             raise Refusal("There is nothing to decode; give a file, a prompt or both.")
         uploads = await off_loop(lambda: [identify(file, self.limits) for file in files])

@@ -21,6 +21,11 @@ class Limits(BaseModel):
     minutes: float = Field(default=180, gt=0, description="of one recording or video")
     megapixels: float = Field(default=120, gt=0, description="of one image or frame")
 
+    @property
+    def files(self) -> int:
+        """Of all kinds together, which can be checked before any is opened."""
+        return self.audio + self.image + self.video
+
     @classmethod
     def parse(cls, limits: "str | Mapping[str, Any] | Limits | None") -> "Limits":
         """Read `image=4,video=1`, or the same as a dictionary."""

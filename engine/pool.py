@@ -7,7 +7,7 @@ from functools import cache
 
 from engine.backends.base import Backend
 from engine.backends.select import choose_backend, default_models, start_backend
-from engine.errors import EngineError, Refusal, first_line
+from engine.errors import EngineError, Refusal, short_cause
 from engine.media.upload import Upload
 from engine.models import open_family
 from engine.models.base import Family
@@ -76,8 +76,7 @@ class ModelPool:
                 return backend
             if dead := self._backends.get(family.model_id):
                 dead.close()
-            weights = {c: _WHISPER_WEIGHT if c.is_whisper else 1 for c in self.checkpoints()}
-            share = weights[family.checkpoint] / sum(weights.values())
+            share = self._weight(family.model_id) / sum(map(self._weight, self.model_ids))
             dtype, options = self._settings.dtype, self._settings.vllm_options
             try:
                 self._starting = family.model_id
@@ -87,7 +86,7 @@ class ModelPool:
             except Exception as error:
                 raise EngineError(
                     f"The {self.backend_name} backend could not start {family.model_id}: "
-                    f"{first_line(error)}."
+                    f"{short_cause(error)}."
                 ) from error
             finally:
                 self._starting = None
@@ -96,6 +95,12 @@ class ModelPool:
                 raise EngineError("The model was closed while it loaded.")
             self._backends[family.model_id] = backend
             return backend
+
+    def _weight(self, model_id: str) -> float:
+        with suppress(Refusal):  # a model that cannot be read now may still be loaded later
+            if self.checkpoints(model_id)[0].is_whisper:
+                return _WHISPER_WEIGHT
+        return 1
 
     def health(self) -> dict[str, State]:
         """Never blocks. An engine that is found dead starts again in the background."""

@@ -30,7 +30,7 @@ def decoder():
         (VIDEO, {"model": WHISPER}, "ball.mp4 is a video with no audio track"),
         (SPEECH, {"model": SMOLVLM}, "takes up to 64 images and up to 10 videos"),
         (SPEECH, {"model": "someone/else"}, "not served here"),
-        ([IMAGE] * 129, {}, "129 files; the limit is 128"),
+        ([IMAGE] * 91, {}, "91 files; the limit is 90"),
         ([IMAGE] * 65, {}, "up to 64 images.*has 65 images"),
         ([IMAGE] * 12, {"detail": "high"}, "first 10 of 12 files come to 8,.* at most 8,192"),
         (IMAGE, {"max_tokens": 9000}, "has room for 8,1"),
@@ -99,6 +99,13 @@ def test_a_model_that_cannot_run_is_refused_at_load_with_the_reason(tmp_path, co
     (tmp_path / "own.py").write_text("raise SystemExit('remote code ran')")
     with pytest.raises(Refusal, match=cause):
         Decoder(str(tmp_path), "torch").describe()
+
+
+def test_an_unreadable_model_does_not_block_another(tiny, tmp_path):
+    with Decoder([str(tmp_path), model := tiny("mistral")], "torch") as decoder:
+        assert decode(decoder, prompt="a", max_tokens=1, model=model).model == model
+        with pytest.raises(Refusal, match=tmp_path.name[:20]):
+            decode(decoder, prompt="a", model=str(tmp_path))
 
 
 def test_only_the_operator_can_trust_remote_code(tmp_path, decoder):
