@@ -17,8 +17,8 @@ class EngineError(RuntimeError):
     """A backend could not start, or failed while it ran."""
 
 
-def first_line(error: BaseException) -> str:
-    """Shorten another library's message so that it fits inside one of ours."""
+def short_cause(error: BaseException) -> str:
+    """Another library's error as a clause that fits inside one of our sentences."""
     text = str(error).strip()
     if re.match(r"\d+ validation error", text):  # pydantic's first line says nothing
         text = text.splitlines()[1].strip().removeprefix("Value error, ").partition(" [type=")[0]

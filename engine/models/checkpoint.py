@@ -14,7 +14,7 @@ from transformers import (
     PreTrainedConfig,
 )
 
-from engine.errors import Refusal, first_line
+from engine.errors import Refusal, short_cause
 from engine.limits import Limits
 from engine.media.upload import Upload
 from engine.models import internvl_chat
@@ -141,7 +141,7 @@ def loading(model_id: str) -> Iterator[None]:
     except Refusal:
         raise
     except (OSError, ValueError, ImportError) as error:
-        reason = first_line(error)
+        reason = short_cause(error)
         if isinstance(error, OSError) and not Path(model_id).is_dir():
             reason = _download_problem(error)
         if "trust_remote_code" in str(error):
@@ -156,7 +156,7 @@ def _download_problem(error: BaseException) -> str:
         return "there is no such folder, and no such model on the Hub that you may read"
     if cause := error.__cause__ or error.__context__:
         return _download_problem(cause)
-    return f"its download failed ({first_line(error)})"
+    return f"its download failed ({short_cause(error)})"
 
 
 def _counted(count: int, modality: str) -> str:

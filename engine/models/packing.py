@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from transformers.models.smolvlm import processing_smolvlm as smolvlm
 from transformers.video_utils import VideoMetadata
 
-from engine.errors import Refusal, first_line
+from engine.errors import Refusal, short_cause
 from engine.media.audio import read_audio
 from engine.media.image import read_image
 from engine.media.speech import is_silent, split_at_pauses
@@ -160,15 +160,14 @@ class Packer:
             pair = videos.temporal_patch_size
             short = -len(frames) % pair
             frames, times = frames + frames[-1:] * short, times + times[-1:] * short
-            # Qwen3-VL bounds a whole video's pixels; the others, a frame's.
-            whole = self._traits.positions_a_second == 0
-            size = _area(videos, _FRAME_TOKENS[detail] * (len(frames) if whole else 1))
+            bounded = len(frames) if self._traits.bounds_whole_video else 1
+            size = _area(videos, _FRAME_TOKENS[detail] * bounded)
         milliseconds = [round(time * 1000) for time in times]
         about = VideoMetadata(
             len(frames), fps=1000, duration=clip.seconds, frames_indices=milliseconds
         )
         settings = {"video_metadata": [about], "do_sample_frames": False, "size": size}
-        if self._traits.positions_a_second == 0:
+        if self._traits.bounds_whole_video:
             settings["cap_pixels_per_frame"] = False
         piece = self._process(name, "video", videos=[np.stack(frames)], videos_kwargs=settings)
         if self._traits.positions_a_second:
@@ -184,7 +183,7 @@ class Packer:
                 text=[marker], add_special_tokens=False, return_tensors="pt", **inputs
             )
         except ValueError as error:
-            raise Refusal(f"The model cannot take {name}: {first_line(error)}.") from error
+            raise Refusal(f"The model cannot take {name}: {short_cause(error)}.") from error
         if "token_type_ids" in output and output["token_type_ids"].any():
             raise Refusal("This model's image tokens attend to later ones, which is not supported.")
         tensors = {

@@ -14,10 +14,16 @@ class Traits:
     image_tokens: int = 258  # about what an image costs at detail low
     frames: range = range(4, 33)  # the bounds of the default of one a second
     frames_as_images: bool = False
-    # M-RoPE: a patch's position is its time, row and column. With a rate, time is the video's own;
-    # with 0, the prompt states each frame's time in words.
-    positions_a_second: int | None = None
+    # M-RoPE: a patch's position is its time, row and column. A video's time then either advances
+    # by so many positions a second, or is written into the prompt before each frame.
+    positions_a_second: int = 0
+    times_in_words: bool = False
+    bounds_whole_video: bool = False  # the processor's pixel bounds are not for each frame
     model_class: str = "AutoModelForImageTextToText"
+
+    @property
+    def uses_mrope(self) -> bool:
+        return self.times_in_words or self.positions_a_second > 0
 
 
 _SMOLVLM = Traits(
@@ -38,7 +44,7 @@ FAMILIES = {
     "internvl_chat": _INTERNVL,
     "qwen2_audio": Traits(("audio",), model_class="Qwen2AudioForConditionalGeneration"),
     "qwen2_5_vl": Traits(("image", "video"), "patches", positions_a_second=2),
-    "qwen3_vl": Traits(("image", "video"), "patches", positions_a_second=0),
+    "qwen3_vl": Traits(("image", "video"), "patches", times_in_words=True, bounds_whole_video=True),
     "qwen2_5_omni": Traits(
         ("audio", "image", "video"),
         "patches",

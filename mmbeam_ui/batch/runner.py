@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from engine import EngineError, Refusal
-from engine.errors import first_line
+from engine.errors import short_cause
 from mmbeam_ui.batch.jobs import Job
 from mmbeam_ui.batch.store import Entry
 
@@ -76,4 +76,4 @@ async def _decode(decoder: "Decoder", job: Job) -> "Result":
 
 def _message(error: BaseException) -> str:
     kind = "" if isinstance(error, EngineError) else f"{type(error).__name__}: "
-    return f"{kind}{first_line(error)}."
+    return f"{kind}{short_cause(error)}."

@@ -17,7 +17,8 @@ from gradio_client.utils import traverse
 from starlette.middleware import Middleware
 
 from engine import Decoder, Refusal
-from engine.errors import first_line
+from engine.backends.select import on_zero_gpu
+from engine.errors import short_cause
 from mmbeam_ui.api import SEARCHES, add_api, health_route, is_upload
 from mmbeam_ui.page.calls import add_calls
 from mmbeam_ui.page.routes import page_routes
@@ -117,7 +118,7 @@ def launch(decoder: Decoder, settings: ServerSettings) -> App:
     except OSError as error:
         app.close()
         port = settings.port
-        cause = f"port {port} is in use or not allowed" if port else first_line(error)
+        cause = f"port {port} is in use or not allowed" if port else short_cause(error)
         raise Refusal(f"The server cannot start: {cause}.") from error
     return app
 
@@ -126,7 +127,7 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
     """Until Ctrl-C or SIGTERM."""
     decoder.describe()
     preload = on_spaces() or bool(settings.vllm) if settings.preload is None else settings.preload
-    if preload or gr.utils.is_zero_gpu_space():  # ZeroGPU takes the weights over at launch
+    if preload or on_zero_gpu():  # ZeroGPU takes the weights over at launch
         print(f"* Loading {', '.join(decoder.models)} on the {decoder.backend} backend", flush=True)
         decoder.load()
     with redirect_stdout(io.StringIO()):  # Gradio would name its MCP address before the page's

@@ -12,7 +12,7 @@ from engine.backends.base import MAX_ROWS, Backend, Emit
 from engine.backends.torch.cache import TreeCache
 from engine.backends.torch.cpu import memory_limit
 from engine.backends.torch.runners import load_runner
-from engine.errors import EngineError, Refusal, first_line
+from engine.errors import EngineError, Refusal, short_cause
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.models.steering import lexicon_for
@@ -134,7 +134,7 @@ class TorchBackend(Backend):
             try:
                 self._run_pass()
             except Exception as error:  # out of memory, most likely; later requests may fit
-                self._fail(f"The model failed: {first_line(error)}.", error)
+                self._fail(f"The model failed: {short_cause(error)}.", error)
             self._active = [s for s in self._active if not (s.aborted or s.tree.done)]
         self._active += self._waiting
         self._fail("The model has been closed.", None)

@@ -14,7 +14,7 @@ def rope_positions(prompt: Prompt, checkpoint: Checkpoint) -> Tensor:
     and lets the text after a long video overlap it. These are vLLM's, and the papers'.
     """
     length, rate = len(prompt.token_ids), checkpoint.traits.positions_a_second
-    if rate is None:
+    if not checkpoint.traits.uses_mrope:
         return torch.arange(length)[None]
     vision = getattr(checkpoint.config, "thinker_config", checkpoint.config).vision_config
     rate, merge = rate and getattr(vision, "tokens_per_second", rate), vision.spatial_merge_size

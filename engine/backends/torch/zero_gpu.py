@@ -19,7 +19,7 @@ import torch
 
 from engine.backends.base import Emit
 from engine.backends.torch.backend import MAX_SEARCHES, TorchBackend
-from engine.errors import EngineError, Refusal, first_line
+from engine.errors import EngineError, Refusal, short_cause
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.models.steering import lexicon_for
@@ -98,7 +98,7 @@ class ZeroGpuBackend(TorchBackend):
                         break
             failure = EngineError("The model has been closed.")
         except Exception as error:  # no quota, no free GPU, or the time ran out
-            reason = str(getattr(error, "message", "")).strip(". ") or first_line(error)
+            reason = str(getattr(error, "message", "")).strip(". ") or short_cause(error)
             failure = EngineError(f"ZeroGPU did not finish the search: {reason}.")
         for job in jobs:
             if not job.over:

@@ -16,7 +16,7 @@ from engine.backends.vllm.config import engine_config
 from engine.backends.vllm.inputs import Inputs
 from engine.backends.vllm.plan import worst_case_blocks
 from engine.backends.vllm.postmortem import Postmortem
-from engine.errors import EngineError, Refusal, first_line
+from engine.errors import EngineError, Refusal, short_cause
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.models.steering import lexicon_for
@@ -130,7 +130,7 @@ class VllmBackend(Backend):
         except Refusal as refusal:
             emit(refusal)
         except Exception as error:
-            failure = EngineError(f"vLLM failed: {first_line(error.__cause__ or error)}.")
+            failure = EngineError(f"vLLM failed: {short_cause(error.__cause__ or error)}.")
             if self.engine.errored:
                 cause = self._postmortem.cause() or "its process was killed"
                 failure = EngineError(f"The engine stopped: {cause}; the next request restarts it.")

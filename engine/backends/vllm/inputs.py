@@ -121,8 +121,8 @@ class Inputs:
         return item
 
     def _placeholder(self, item: Item) -> PlaceholderRange:
-        # vLLM finds each of Qwen3-VL's frames by the marker before it.
-        lead = item.modality == "video" and self._family.checkpoint.traits.positions_a_second == 0
+        # Where words stand between the frames, vLLM finds each by the marker before it.
+        lead = item.modality == "video" and self._family.checkpoint.traits.times_in_words
         start = item.places[0] - lead
         length = item.places[-1] - start + 1
         if length == len(item.places):

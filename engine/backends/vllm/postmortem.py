@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from engine.errors import first_line
+from engine.errors import short_cause
 
 _VARIABLE = "MMBEAM_POSTMORTEM"
 
@@ -32,7 +32,7 @@ class _FirstError(logging.Handler):
         if record.exc_info and (error := record.exc_info[1]):
             # Later errors only follow from the first. Another machine has no such folder.
             with suppress(OSError, KeyError), Path(os.environ[_VARIABLE]).open("x") as file:
-                file.write(first_line(error))
+                file.write(short_cause(error))
 
 
 def keep_first_error() -> None:
