@@ -41,7 +41,7 @@ from engine.models.prompt import Prompt
 GPU_SHAPES = ("vlm-8b", "vlm-256m", "whisper-large")
 CPU_SHAPES = ("vlm-toy", "whisper-toy")
 
-_CACHE_GIB = {"vlm-8b": 7, "whisper-large": 5, "vlm-256m": 2}
+_CACHE_GIB = {"vlm-8b": 7, "whisper-large": 3, "vlm-256m": 2}
 _LONG_SECONDS = 2
 _QUESTION = "Describe it."
 _VIDEO_FRAMES = 92  # about 8,000 tokens
@@ -166,15 +166,18 @@ def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
         llm.reset_prefix_cache()
         llm.llm_engine.reset_encoder_cache()
 
-    def generate(work: Work, prompts: list[Prompt], sampling: bool) -> int:
-        common = {"max_tokens": work.tokens, "ignore_eos": True, "detokenize": False}
-        params = [
-            SamplingParams(n=width if sampling else 1, temperature=float(sampling), **common)
-            for width in work.widths
-        ]
+    def settings(work: Work, **sampling: Any) -> SamplingParams:
+        return SamplingParams(max_tokens=work.tokens, ignore_eos=True, detokenize=False, **sampling)
+
+    def greedy(work: Work, prompts: list[Prompt]) -> int:
         # `generate` would process the prompts again; this is what it calls next.
         requests = (build(prompt, os.urandom(8).hex()) for prompt in prompts)
+        params = [settings(work, temperature=0) for _ in prompts]
         outputs = llm._render_and_run_requests(requests, params, RequestOutput, use_tqdm=False)
+        return sum(len(output.outputs[0].token_ids) for output in outputs)
+
+    def sample(work: Work, raw: list[Any]) -> int:
+        outputs = llm.generate(raw, [settings(work, n=n) for n in work.widths], use_tqdm=False)
         return sum(len(output.outputs[0].token_ids) for output in outputs)
 
     def beam_search(work: Work, raw: list[Any]) -> int:
@@ -187,12 +190,14 @@ def _plain_vllm(model: str, repeats: int, peers: bool, turn: Turn) -> Times:
     prompts = {work: case.prompts(work) for work in case.works}
     with turn():
         for work in case.works:
-            case.time("greedy", work, partial(generate, work, prompts[work], False), reset)
-            case.time("sampling", work, partial(generate, work, prompts[work], True), reset)
-            if peers and work.with_peers:
-                # Raw media, so that its processor cache is used: vLLM's best case.
-                raw = list(map(_raw_prompt, case.files(work), prompts[work]))
-                llm.beam_search(raw, BeamSearchParams(1, 2))
+            case.time("greedy", work, partial(greedy, work, prompts[work]), reset)
+            if not work.with_peers:
+                continue
+            # Raw media, so that its processor cache is used: vLLM's best case.
+            raw = list(map(_raw_prompt, case.files(work), prompts[work]))
+            llm.beam_search(raw, BeamSearchParams(1, 2))
+            case.time("sampling", work, partial(sample, work, raw), reset)
+            if peers:
                 case.time("vLLM", work, partial(beam_search, work, raw), reset)
         llm.llm_engine.engine_core.shutdown()
     return case.times
@@ -267,7 +272,7 @@ def _table(shape: str, times: Times) -> Table:
         require_same_tokens(f"{shape}, {work.name}", runs.values())
         rivals = [runs[name] for name in peers if name in runs]
         best, ours = min(rivals, key=lambda run: run.seconds, default=None), runs["ours"]
-        ratios = [ratio(ours, runs["greedy"]), ratio(ours, runs["sampling"]), ratio(best, ours)]
+        ratios = [*(ratio(ours, runs.get(n)) for n in ("greedy", "sampling")), ratio(best, ours)]
         rows.append([work.name, seconds(ours), *ratios, *(seconds(runs.get(n)) for n in peers)])
     header = ["Work", "mmbeam", "Times vLLM greedy", "Times sampling", "Times faster than peers"]
     return Table(f"vLLM backend: {shape}, {_tokens()} tokens", [*header, *peers], rows)
