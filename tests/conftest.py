@@ -23,6 +23,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         uses_vllm = "vllm" in item.nodeid or "V2" in item.name
         item.add_marker(pytest.mark.xdist_group("vllm" if uses_vllm else item.path.stem))
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(3600))
 
 
 @pytest.fixture(scope="session")

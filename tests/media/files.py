@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange, VideoReformatter
 from PIL import Image
 
 _QUIET_X265 = {"x265-params": "log-level=none:keyint=60", "preset": "ultrafast"}
@@ -68,10 +69,12 @@ def write_heic(path, upright):
     with av.open(movie := io.BytesIO(), "w", "mp4") as container:
         options = {"x265-params": "log-level=none:keyint=1"}
         stream = container.add_stream("libx265", 1, options=options, width=side, height=side)
-        stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
+        stream.codec_context.color_range = ColorRange.JPEG
         for top in (0, side):
             tile = av.VideoFrame.from_image(stored.crop((0, top, side, top + side)))
-            container.mux(stream.encode(tile.reformat(format="yuv420p", dst_color_range="JPEG")))
+            # `tile.reformat` would leave this thread a threaded scaler, which deadlocks any fork.
+            tile = VideoReformatter().reformat(tile, format="yuv420p", dst_color_range="JPEG")
+            container.mux(stream.encode(tile))
         container.mux(stream.encode())
     with av.open(io.BytesIO(movie.getvalue())) as container:
         config = container.streams.video[0].codec_context.extradata

@@ -17,7 +17,7 @@ def is_running(process):
 
 
 @needs_vllm
-def test_the_app_survives_its_engine_and_takes_it_down_on_exit():
+def test_the_app_survives_its_vllm_engine_and_takes_it_down_on_exit():
     command = [sys.executable, "-u", "app.py", "--backend", "vllm", "--model", WHISPER]
     server = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
 

@@ -1,6 +1,7 @@
 """With a stand-in for `spaces`, which forks as ZeroGPU does but lends no GPU."""
 
 import asyncio
+import gc
 import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +76,7 @@ def plain(tiny):
 
 @pytest.fixture
 def lender(monkeypatch, plain):
+    gc.collect()  # a fork that freed another test's encoder would wait for threads that it lacks
     lender = Lender()
     monkeypatch.setitem(sys.modules, "spaces", SimpleNamespace(GPU=lender.lend))
     monkeypatch.setenv("SPACES_ZERO_GPU", "true")
