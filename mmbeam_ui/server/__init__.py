@@ -1,7 +1,6 @@
 """The Gradio app, with limits where Gradio's own defaults have none."""
 
 import asyncio
-import ctypes
 import gc
 import io
 import os
@@ -19,6 +18,7 @@ from starlette.middleware import Middleware
 from engine import Decoder, Refusal
 from engine.backends.select import on_zero_gpu
 from engine.errors import short_cause
+from engine.memory import return_freed_memory
 from mmbeam_ui.api import SEARCHES, add_api, health_route, is_upload
 from mmbeam_ui.page.calls import add_calls
 from mmbeam_ui.page.routes import page_routes
@@ -141,11 +141,9 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
 
 
 async def _keep_tidy(uploads: Uploads) -> None:
-    # Left alone, glibc keeps what each thread has freed, so a busy spell's memory never goes back.
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda spare: None)
     while True:
         await asyncio.to_thread(uploads.delete_expired)
         # A refusal or a cancel leaves its media in a cycle, and full collections are rare.
         await asyncio.to_thread(gc.collect)
-        await asyncio.to_thread(trim, 0)
+        await asyncio.to_thread(return_freed_memory)
         await asyncio.sleep(uploads.sweep_seconds)

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from engine.backends.base import MAX_ROWS, Backend, Emit
 from engine.backends.torch.cache import TreeCache
-from engine.backends.torch.cpu import memory_limit
 from engine.backends.torch.runners import load_runner
 from engine.errors import EngineError, Refusal, short_cause
+from engine.memory import memory_limit
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.models.steering import lexicon_for

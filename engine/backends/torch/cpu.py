@@ -4,19 +4,8 @@
 just the case of beam search. The layers here pack them once.
 """
 
-from pathlib import Path
-
-import psutil
 import torch
 from torch import Tensor, nn
-
-
-def memory_limit() -> int:
-    """The machine's memory in bytes, or a container's share of it."""
-    cgroup = Path("/sys/fs/cgroup/memory.max")
-    limit = cgroup.read_text().strip() if cgroup.exists() else "max"
-    total = psutil.virtual_memory().total
-    return total if limit == "max" else min(total, int(limit))
 
 
 def has_fast_bfloat16() -> bool:

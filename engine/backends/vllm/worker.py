@@ -1,5 +1,7 @@
 """Puts the beam step in the sampler's place, in either of vLLM's model runners."""
 
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +23,9 @@ from engine.backends.vllm.pages import view_pages
 from engine.backends.vllm.plan import PassPlan
 from engine.backends.vllm.postmortem import keep_first_error
 from engine.errors import EngineError
+from engine.memory import return_freed_memory
+
+_TIDY_SECONDS = 5
 
 keep_first_error()  # vLLM imports this module before it loads the model
 
@@ -35,12 +40,24 @@ class BeamWorker:
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
         hooks = _V2Hooks if self.vllm_config.use_v2_model_runner else _V1Hooks
         self._beam_hooks = hooks(self.model_runner, self.vllm_config)
+        threading.Thread(target=_keep_tidy, args=[self._beam_hooks.counts], daemon=True).start()
 
     def install_lexicon(self, data: bytes) -> None:
         self._beam_hooks.beams.lexicon = wire.lexicon_from_bytes(data)
 
     def beam_usage(self) -> dict[str, int]:
         return self._beam_hooks.usage()
+
+
+def _keep_tidy(counts: Counter[str]) -> None:
+    """Once after each busy spell, since a trim would slow the passes beside it."""
+    passes = tidied = 0
+    while True:
+        time.sleep(_TIDY_SECONDS)
+        before, passes = passes, counts["passes"]
+        if before == passes != tidied:
+            return_freed_memory()
+            tidied = passes
 
 
 class _Hooks(ABC):

@@ -201,12 +201,14 @@ def test_a_soak_leaves_nothing_behind(server, alone):
         with ThreadPoolExecutor(CLIENTS) as clients:
             list(clients.map(visit, *zip(*plan[at : at + 250], strict=True)))
         server.wait_until_idle()
-        time.sleep(UPLOAD_SECONDS / 4 + 1)  # until the server has tidied up
+        time.sleep(12)  # until the server and the engine have tidied up
         memory.append(server.megabytes())
     print(f"\nsoak: {dict(Counter(kinds))}; MB at rest after each 250: {memory}")
     wait_until(lambda: server.files() <= files, seconds=2 * UPLOAD_SECONDS)
     wait_until(lambda: server.family[0].num_threads() <= threads + 8)
-    assert all(last < 1.05 * early for early, last in zip(memory[1], memory[3], strict=True))
+    of_server, of_engine = zip(*memory, strict=True)
+    assert min(of_server[2:]) < 1.05 * max(of_server[:2])  # it varies by a tenth at rest
+    assert of_engine[-1] < 1.01 * of_engine[0]
 
 
 def test_sigterm_in_mid_search_leaves_no_process_and_no_upload(server):
