@@ -167,7 +167,7 @@ class Packer:
             len(frames), fps=1000, duration=clip.seconds, frames_indices=milliseconds
         )
         settings = {"video_metadata": [about], "do_sample_frames": False, "size": size}
-        if self._traits.bounds_whole_video:
+        if self._traits.layout == "patches":  # `size` is the only bound
             settings["cap_pixels_per_frame"] = False
         piece = self._process(name, "video", videos=[np.stack(frames)], videos_kwargs=settings)
         if self._traits.positions_a_second:
