@@ -1,6 +1,8 @@
 """What every HTTP request passes first: the open addresses, the login and the size of a body."""
 
+import asyncio
 import base64
+import gc
 import re
 import secrets
 from pathlib import Path
@@ -19,6 +21,7 @@ from mmbeam_ui.server.uploads import NO_ROOM, has_room
 
 MAX_CALL_MEGABYTES = 64
 MAX_HELD_MEGABYTES = 512  # of all calls together, while they arrive, wait and run
+MAX_STALL_SECONDS = 60  # or a dead connection would hold its part of a limit for ever
 _SMALL_CALL_BYTES = 10**6  # the queue's length bounds these, so large ones never shut them out
 _LOGIN_PAGE = Path(__file__).with_name("login.html")
 
@@ -49,6 +52,7 @@ class Gate:
         path = scope["path"].removeprefix(root)
         if answer := await self._objection(Request(scope), path):
             return await answer(scope, receive, send)
+        receive = _unless_stalled(receive)
         if not _BOUNDED_ELSEWHERE.fullmatch(path):
             # Gradio's queue keeps the request, so this lives just as long as what it counts.
             scope["mmbeam.body"] = receive = _Body(receive, self._bodies)
@@ -116,13 +120,34 @@ class _Body:
             self._refuse(413, f"The call is over the limit of {MAX_CALL_MEGABYTES} MB.")
         if self.size > _SMALL_CALL_BYTES:
             self._held.add(self)
-            if sum(body.size for body in self._held) > MAX_HELD_MEGABYTES * 10**6:
+            if self._too_much_is_held():
+                gc.collect()  # a call that has ended stays in a cycle
+            if self._too_much_is_held():
                 self._refuse(503, "The server is busy with other large calls; try again later.")
         return message
+
+    def _too_much_is_held(self) -> bool:
+        return sum(body.size for body in self._held) > MAX_HELD_MEGABYTES * 10**6
 
     def _refuse(self, status: int, message: str) -> NoReturn:
         self._held.discard(self)
         raise HTTPException(status, message)
+
+
+def _unless_stalled(receive: Receive) -> Receive:
+    arriving = True  # after the body, a stream waits here for as long as its client stays
+
+    async def next_message() -> Message:
+        nonlocal arriving
+        try:
+            async with asyncio.timeout(MAX_STALL_SECONDS if arriving else None):
+                message = await receive()
+        except TimeoutError as error:
+            raise HTTPException(408, f"Nothing arrived for {MAX_STALL_SECONDS} s.") from error
+        arriving = message.get("more_body", False)
+        return message
+
+    return next_message
 
 
 def _error(status: int, message: str) -> Response:

@@ -1,6 +1,7 @@
 """The search as a tool of Gradio's MCP server."""
 
 import json
+import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, NoReturn
@@ -69,6 +70,8 @@ def confine(server: Any) -> None:
     def refuse(_: object) -> NoReturn:
         raise Refusal("Give each file in files, as a data URI or an upload's path.")
 
+    # The gate bounds calls. The library's own bound, 4 MiB, would turn a phone's photo away.
+    server.manager.asgi_app.max_body_size = sys.maxsize
     named = server.tool_to_endpoint.items()
     server.tool_to_endpoint = {tool: endpoint for tool, endpoint in named if endpoint in _TOOLS}
     server.convert_strings_to_filedata = lambda value, _: traverse(value, refuse, is_upload)

@@ -1,5 +1,6 @@
 """What a caller cannot do. Every file and server here is the test's own."""
 
+import base64
 import gc
 import json
 import os
@@ -7,6 +8,8 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -130,8 +133,37 @@ def test_large_calls_share_one_limit_while_they_wait(start, monkeypatch):
     httpx.post(f"{url}gradio_api/cancel", json=running)
     assert all("at most 200000 characters" in callers.answer(url, call) for call in waiting)
     assert "beams" in callers.answer(url, small)
-    gc.collect()  # as the server does each minute
-    assert "at most 200000 characters" in callers.answer(url, join("a" * 2 * 10**6))
+    for _ in range(5):  # calls that have ended hold nothing
+        assert "at most 200000 characters" in callers.answer(url, join("a" * 2 * 10**6))
+
+
+@pytest.mark.parametrize("address", ["gradio_api/queue/join", "gradio_api/upload", "page/open"])
+def test_a_body_that_stops_arriving_is_given_up(app, monkeypatch, address):
+    monkeypatch.setattr(gate, "MAX_STALL_SECONDS", 0.3)
+    kind = "multipart/form-data; boundary=x" if "upload" in address else "application/json"
+    with closing(HTTPConnection("127.0.0.1", app.server_port, timeout=10)) as connection:
+        connection.request(
+            "POST", f"/{address}", "--x", {"Content-Length": 9, "Content-Type": kind}
+        )
+        assert connection.getresponse().status == 408
+
+
+def test_a_stream_may_outlast_the_wait_for_a_body(app, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_STALL_SECONDS", 0.3)
+    options = {"max_tokens": 900, "min_tokens": 900}
+    call = callers.join(app.local_url, [[], "a", "4", options])
+    assert callers.answer(app.local_url, call)["timing"]["search"] > 0.3
+
+
+def test_the_tool_takes_a_file_up_to_the_limit_on_calls(app, monkeypatch):
+    padded = base64.b64encode(IMAGE.read_bytes() + bytes(6 * 10**6)).decode()
+    arguments = {"files": [f"data:image/png;base64,{padded}"], "options": {"max_tokens": 1}}
+    assert "beams" in call_tool(app.local_url, **arguments)
+    monkeypatch.setattr(gate, "MAX_CALL_MEGABYTES", 1)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"arguments": arguments}}
+    accept = {"Accept": "application/json, text/event-stream"}
+    refused = httpx.post(f"{app.local_url}gradio_api/mcp/", json=call, headers=accept)
+    assert (refused.status_code, "limit of 1 MB" in refused.text) == (413, True)
 
 
 def test_a_login_guards_everything_but_health(start):
