@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 # log-probability) and, asked directly, finds it likely that nobody spoke. A single short word can
 # be suspect too, so only that of a steady sound is discarded.
 DOUBTFUL_LOGPROB = -0.5
-NO_SPEECH_PROBABILITY = 0.6
 SURE_OF_LANGUAGE = 0.8
+STOCK_PHRASE_TOKENS = 5  # a pruned model is confident of its "Thank you." for music
 
 _POLLED = 5  # segments, spread over the recording, that are asked for its language
 _SEGMENTS_AT_ONCE = 16  # so that one long file does not fill the queue ahead of other requests
@@ -36,15 +36,12 @@ class Impression(NamedTuple):
 
     language: str
     probability: float  # of that language
-    no_speech: float
-
-    @property
-    def speech(self) -> bool:
-        return self.no_speech <= NO_SPEECH_PROBABILITY
+    share: float  # of all languages' probability
+    speech: bool
 
     @property
     def sure(self) -> bool:
-        return self.probability >= SURE_OF_LANGUAGE * (1 - self.no_speech) and self.speech
+        return self.share >= SURE_OF_LANGUAGE and self.speech
 
 
 @dataclass(frozen=True)
@@ -75,10 +72,7 @@ class Transcription:
         # By segment. A spectrogram is kept while it has searches to come, which share its encoding.
         self.spectrograms: dict[int, Spectrogram] = {}
         self.impressions: dict[int, Impression] = {}
-        # A pruned model never says that nobody spoke, so there a steady sound is doubt enough.
-        self.doubts = dict.fromkeys(
-            self.steady if whisper.is_pruned and not plan.unsteered else (), True
-        )
+        self.doubts: dict[int, bool] = {}
         self.heard: dict[int, Found] = {}
 
     async def run(self, search: Search) -> Answer:
@@ -124,7 +118,7 @@ class Transcription:
         if await self._is_noise(index):
             return
         found = Found.in_tree(await self.search(await self._prompt(index), spec, index))
-        if not (_doubtful(found) and await self._doubted(index) and index in self.steady):
+        if not (self._doubtful(found) and await self._doubted(index) and index in self.steady):
             self.heard[index] = found
 
     async def _is_noise(self, index: int) -> bool:
@@ -133,13 +127,20 @@ class Transcription:
 
     async def _doubted(self, index: int) -> bool:
         if index not in self.doubts:
-            doubted = self.whisper.is_pruned and index in self.steady
-            doubted = doubted or not (await self._impression(index)).speech
+            cannot_tell = self.whisper.is_pruned and not self.whisper.languages
+            doubted = (cannot_tell and index in self.steady) or not (
+                await self._impression(index)
+            ).speech
             if doubted and self.plan.unsteered:
                 tree = await self.search(await self._prompt(index), self.plan.unsteered, None)
-                doubted = _doubtful(Found.in_tree(tree))
+                doubted = self._doubtful(Found.in_tree(tree))
             self.doubts[index] = doubted
         return self.doubts[index]
+
+    def _doubtful(self, found: Found) -> bool:
+        tokens = len(found.greedy.token_ids)
+        is_stock = self.whisper.is_pruned and tokens <= STOCK_PHRASE_TOKENS
+        return is_stock or found.greedy.logprob / tokens < DOUBTFUL_LOGPROB
 
     async def _prompt(self, index: int) -> Prompt:
         if self.multilingual:
@@ -218,10 +219,6 @@ class Transcription:
         if cut := where(p.index for p in parts if p.found.beams[0].finish_reason == "length"):
             warnings.append(f"The text of {name} reached max_tokens at {cut}.")
         return warnings
-
-
-def _doubtful(found: Found) -> bool:
-    return found.greedy.logprob / len(found.greedy.token_ids) < DOUBTFUL_LOGPROB
 
 
 async def _together(work: Callable[[int], Awaitable[object]], indices: list[int]) -> None:

@@ -19,6 +19,9 @@ from engine.models.vocabulary import Vocabulary
 from engine.options import Options
 from engine.search.spec import Rules, SearchSpec
 
+NO_SPEECH_PROBABILITY = 0.6
+_SPOKEN_SHARE = 0.9
+
 _WHOLE_ANSWER = ("choices", "regex", "json_schema")  # options that cannot span segments
 _STEERING = (
     *_WHOLE_ANSWER,
@@ -82,13 +85,18 @@ class Whisper(Family):
     async def listen(self, search: Search, audio: Spectrogram) -> Impression:
         """A one-token search for what follows the start token: a language, or `no speech`."""
         codes = {token: code for code, token in self.languages.items()}
-        rules = Rules(allowed=frozenset({*codes, self.no_speech_token}))
+        allowed = frozenset({*codes, self.no_speech_token})
         prompt = Prompt([self.generation.decoder_start_token_id], audio)
-        tree = await search(prompt, SearchSpec((2,), max_tokens=1, rules=rules), None)
+        tree = await search(prompt, SearchSpec((len(allowed),), 1, Rules(allowed=allowed)), None)
         best = {beam.token_ids[0]: math.exp(beam.logprob) for beam in tree.beams()}
         no_speech = best.pop(self.no_speech_token, 0)
-        language = next(((codes[token], chance) for token, chance in best.items()), ("en", 1.0))
-        return Impression(*language, no_speech)
+        chances = {codes[token]: chance for token, chance in best.items()} or {"en": 1.0}
+        language, chance = next(iter(chances.items()))
+        share = chance / sum(chances.values())  # turbo gives half to tokens that are neither
+        speech = no_speech <= NO_SPEECH_PROBABILITY
+        if self.is_pruned:  # it never says that nobody spoke, but it hears no language in noise
+            speech = speech and share >= _SPOKEN_SHARE
+        return Impression(language, chance, share, speech)
 
     def _plan(self, options: Options) -> Plan:
         def spec(options: Options) -> SearchSpec:

@@ -100,7 +100,7 @@ def test_a_forced_answer_says_nothing_of_whether_anyone_spoke(decoder, tmp_path,
     noise = decode(decoder, write(tmp_path / "a.wav", hiss(3)), choices=["Zebra quartz"])
     assert (noise.beams[0].text, noise.warnings) == ("", ["No speech was found in a.wav."])
     # As if the model, asked directly, heard nobody. What it writes when left alone still counts.
-    monkeypatch.setattr("engine.models.transcription.NO_SPEECH_PROBABILITY", -1)
+    monkeypatch.setattr("engine.models.whisper.NO_SPEECH_PROBABILITY", -1)
     forced = decode(decoder, SPEECH, choices=["Zebra quartz"])
     assert (forced.beams[0].text, forced.warnings) == ("Zebra quartz", [])
 
@@ -155,14 +155,12 @@ def test_a_videos_sound_is_heard_on_the_videos_clock(decoder, tmp_path, speech):
 
 
 def test_a_model_that_never_reports_silence_does_not_pass_hiss_off_as_speech(tmp_path, monkeypatch):
-    soundfile.write(
-        hiss := tmp_path / "hiss.wav", np.random.default_rng(0).normal(0, 0.01, 80000), 16000
-    )
+    noise = write(tmp_path / "hiss.wav", hiss(5))
     with Decoder(WHISPER, "torch", "float32") as decoder:
-        whisper = decoder._open_pool().pick([identify(hiss)], Options())
+        whisper = decoder._open_pool().pick([identify(noise)], Options())
         monkeypatch.setattr(whisper, "is_pruned", True)
-        monkeypatch.setattr("engine.models.transcription.NO_SPEECH_PROBABILITY", 1)
-        result = decode(decoder, hiss, language="en")
+        monkeypatch.setattr("engine.models.whisper.NO_SPEECH_PROBABILITY", 1)
+        result = decode(decoder, noise, language="en")
         assert "sunny" in decode(decoder, SPEECH, language="en").greedy.text
     assert result.greedy.text == ""
     assert "No speech" in result.warnings[0]
