@@ -1,7 +1,7 @@
 """What a caller cannot do. Every file and server here is the test's own."""
 
+import asyncio
 import base64
-import gc
 import json
 import os
 import shutil
@@ -117,15 +117,14 @@ def test_an_oversized_call_or_a_full_disk_is_refused(app, monkeypatch):
 
 
 def test_large_calls_share_one_limit_while_they_wait(start, monkeypatch):
-    monkeypatch.setattr(gate, "MAX_HELD_MEGABYTES", 5)
+    monkeypatch.setattr(gate, "MAX_HELD_MEGABYTES", 11)
     url = start(concurrency=1).local_url
 
     def join(prompt, **options):
         return callers.join(url, [[], prompt, "1", options])
 
     running = join("a", **callers.ENDLESS)
-    waiting = [join("a" * 2 * 10**6) for _ in range(2)]
-    gc.collect()
+    waiting = [join("a" * 2 * 10**6) for _ in range(5)]
     with pytest.raises(httpx.HTTPStatusError, match="503") as refused:
         join("a" * 2 * 10**6)
     assert "other large calls" in refused.value.response.text
@@ -133,7 +132,7 @@ def test_large_calls_share_one_limit_while_they_wait(start, monkeypatch):
     httpx.post(f"{url}gradio_api/cancel", json=running)
     assert all("at most 200000 characters" in callers.answer(url, call) for call in waiting)
     assert "beams" in callers.answer(url, small)
-    for _ in range(5):  # calls that have ended hold nothing
+    for _ in range(12):  # of the calls that have ended, Gradio's queue keeps the last two
         assert "at most 200000 characters" in callers.answer(url, join("a" * 2 * 10**6))
 
 
@@ -148,11 +147,18 @@ def test_a_body_that_stops_arriving_is_given_up(app, monkeypatch, address):
         assert connection.getresponse().status == 408
 
 
-def test_a_stream_may_outlast_the_wait_for_a_body(app, monkeypatch):
-    monkeypatch.setattr(gate, "MAX_STALL_SECONDS", 0.3)
-    options = {"max_tokens": 900, "min_tokens": 900}
-    call = callers.join(app.local_url, [[], "a", "4", options])
-    assert callers.answer(app.local_url, call)["timing"]["search"] > 0.3
+def test_a_stream_may_outlast_the_wait_for_a_body(monkeypatch):
+    monkeypatch.setattr(gate, "MAX_STALL_SECONDS", 0.01)
+
+    async def run():
+        messages = asyncio.Queue()
+        receive = gate._unless_stalled(messages.get)
+        messages.put_nowait({"type": "http.request", "body": b""})
+        await receive()
+        asyncio.get_running_loop().call_later(0.1, messages.put_nowait, {"type": "http.disconnect"})
+        return await receive()
+
+    assert asyncio.run(run()) == {"type": "http.disconnect"}
 
 
 def test_the_tool_takes_a_file_up_to_the_limit_on_calls(app, monkeypatch):
