@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -86,8 +85,7 @@ def _served(files: dict[str, Path], repeats: int) -> list[list[str]]:
 
     rows = []
     with _Watched() as decoder:
-        with redirect_stdout(sys.stderr):  # Gradio prints its addresses
-            app = launch(decoder, ServerSettings())
+        app = launch(decoder, ServerSettings())
         client = Client(app.local_url, verbose=False, analytics_enabled=False)
         for name, file in files.items():
             _python(decoder, file, False)

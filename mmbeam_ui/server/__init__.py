@@ -94,27 +94,29 @@ def launch(decoder: Decoder, settings: ServerSettings) -> App:
         tidying.cancel()
 
     try:
-        app.launch(
-            server_name=settings.host or ("0.0.0.0" if on_spaces() else "127.0.0.1"),
-            server_port=settings.port,
-            root_path=settings.root_path.rstrip("/"),
-            auth=list(settings.login.items()) or None,
-            max_file_size=int(decoder.limits.megabytes * 10**6),
-            max_threads=settings.concurrency + _QUICK_CALLS * len(app.fns),
-            state_session_capacity=settings.concurrency,  # a session holds nothing of ours
-            app_kwargs={
-                "routes": [health_route(decoder), *page_routes(decoder, calls)],  # before Gradio's
-                "middleware": [Middleware(Gate)],
-                "lifespan": lifespan,
-            },
-            mcp_server=True,
-            share=False,
-            run_history=False,
-            ssr_mode=False,
-            num_workers=0,
-            quiet=True,
-            prevent_thread_lock=True,
-        )
+        with redirect_stdout(io.StringIO()):  # Gradio prints its MCP address even when quiet
+            app.launch(
+                server_name=settings.host or ("0.0.0.0" if on_spaces() else "127.0.0.1"),
+                server_port=settings.port,
+                root_path=settings.root_path.rstrip("/"),
+                auth=list(settings.login.items()) or None,
+                max_file_size=int(decoder.limits.megabytes * 10**6),
+                max_threads=settings.concurrency + _QUICK_CALLS * len(app.fns),
+                state_session_capacity=settings.concurrency,  # a session holds nothing of ours
+                app_kwargs={
+                    # These come before Gradio's own.
+                    "routes": [health_route(decoder), *page_routes(decoder, calls)],
+                    "middleware": [Middleware(Gate)],
+                    "lifespan": lifespan,
+                },
+                mcp_server=True,
+                share=False,
+                run_history=False,
+                ssr_mode=False,
+                num_workers=0,
+                quiet=True,
+                prevent_thread_lock=True,
+            )
     except OSError as error:
         app.close()
         port = settings.port
@@ -130,8 +132,7 @@ def serve(decoder: Decoder, settings: ServerSettings) -> None:
     if preload or on_zero_gpu():  # ZeroGPU takes the weights over at launch
         print(f"* Loading {', '.join(decoder.models)} on the {decoder.backend} backend", flush=True)
         decoder.load()
-    with redirect_stdout(io.StringIO()):  # Gradio would name its MCP address before the page's
-        app = launch(decoder, settings)
+    app = launch(decoder, settings)
     gc.freeze()  # or each collection would walk the libraries, and stall every request
     url = app.local_url.rstrip("/")
     print(f"* Running on local URL: {url}\n* MCP: {url}/gradio_api/mcp/", flush=True)
