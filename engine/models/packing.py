@@ -154,7 +154,8 @@ class Packer:
             return pieces, ("text", _timestamped(clip, [self._text(piece) for piece in pieces]))
 
         frames, times = list(clip.frames), list(clip.times)
-        size, pair = dict(self._processor.image_processor.size), 1
+        sizing: dict[str, Any] = {"size": dict(self._processor.image_processor.size)}
+        pair = 1
         if self._traits.layout == "patches":
             videos = self._processor.video_processor
             pair = videos.temporal_patch_size
@@ -162,13 +163,12 @@ class Packer:
             frames, times = frames + frames[-1:] * short, times + times[-1:] * short
             bounded = len(frames) if self._traits.bounds_whole_video else 1
             size = _area(videos, _FRAME_TOKENS[detail] * bounded)
+            sizing = {"size": size, "cap_pixels_per_frame": False}  # `size` is the only bound
         milliseconds = [round(time * 1000) for time in times]
         about = VideoMetadata(
             len(frames), fps=1000, duration=clip.seconds, frames_indices=milliseconds
         )
-        settings = {"video_metadata": [about], "do_sample_frames": False, "size": size}
-        if self._traits.layout == "patches":  # `size` is the only bound
-            settings["cap_pixels_per_frame"] = False
+        settings = {"video_metadata": [about], "do_sample_frames": False, **sizing}
         piece = self._process(name, "video", videos=[np.stack(frames)], videos_kwargs=settings)
         if self._traits.positions_a_second:
             spacing = (clip.times[-1] - clip.times[0]) / max(len(clip.times) - 1, 1)

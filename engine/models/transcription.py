@@ -127,10 +127,10 @@ class Transcription:
 
     async def _doubted(self, index: int) -> bool:
         if index not in self.doubts:
+            # A pruned model's sign of noise is that it hears no language, which needs several.
             cannot_tell = self.whisper.is_pruned and not self.whisper.languages
-            doubted = (cannot_tell and index in self.steady) or not (
-                await self._impression(index)
-            ).speech
+            doubted = cannot_tell and index in self.steady
+            doubted = doubted or not (await self._impression(index)).speech
             if doubted and self.plan.unsteered:
                 tree = await self.search(await self._prompt(index), self.plan.unsteered, None)
                 doubted = self._doubtful(Found.in_tree(tree))

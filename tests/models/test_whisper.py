@@ -154,11 +154,18 @@ def test_a_videos_sound_is_heard_on_the_videos_clock(decoder, tmp_path, speech):
     assert (segment.start < 40 < segment.end, "sunny" in segment.greedy.text) == (True, True)
 
 
-def test_a_model_that_never_reports_silence_does_not_pass_hiss_off_as_speech(tmp_path, monkeypatch):
+@pytest.mark.parametrize("english_only", [False, True])
+def test_a_model_that_never_reports_silence_does_not_pass_hiss_off_as_speech(
+    tmp_path, monkeypatch, english_only
+):
     noise = write(tmp_path / "hiss.wav", hiss(5))
     with Decoder(WHISPER, "torch", "float32") as decoder:
         whisper = decoder._open_pool().pick([identify(noise)], Options())
         monkeypatch.setattr(whisper, "is_pruned", True)
+        if english_only:
+            tokens = whisper.prompt_tokens("en")
+            monkeypatch.setattr(whisper, "prompt_tokens", lambda *_: tokens)
+            monkeypatch.setattr(whisper, "languages", {})
         monkeypatch.setattr("engine.models.whisper.NO_SPEECH_PROBABILITY", 1)
         result = decode(decoder, noise, language="en")
         assert "sunny" in decode(decoder, SPEECH, language="en").greedy.text
