@@ -206,8 +206,8 @@ def test_a_soak_leaves_nothing_behind(server, alone):
     print(f"\nsoak: {dict(Counter(kinds))}; MB at rest after each 250: {memory}")
     wait_until(lambda: server.files() <= files, seconds=2 * UPLOAD_SECONDS)
     wait_until(lambda: server.family[0].num_threads() <= threads + 8)
-    of_server, of_engine = zip(*memory, strict=True)
-    assert min(of_server[2:]) < 1.05 * max(of_server[:2])  # it varies by a tenth at rest
+    assert all(last < 1.05 * early for early, last in zip(memory[1], memory[3], strict=True))
+    _, of_engine = zip(*memory, strict=True)
     assert of_engine[-1] < 1.01 * of_engine[0]
 
 
