@@ -200,6 +200,15 @@ def test_the_microphone_and_the_camera_give_files_that_the_engine_reads(page):
     expect(kinds(page)).to_have_text(["video", "image"])
 
 
+def test_a_photo_cannot_be_taken_before_the_camera_has_a_picture(page):
+    page.locator("#recorder").evaluate("""(dialog) => new MutationObserver(
+        () => dialog.open && dialog.querySelector("[name=photo]").click()
+    ).observe(dialog, { attributeFilter: ["open"] })""")
+    page.get_by_role("button", name="Camera").click()
+    page.get_by_role("button", name="Take a photo").click(timeout=15_000)
+    expect(kinds(page)).to_have_text(["image"], timeout=15_000)
+
+
 def test_a_refusal_names_its_cause_and_loses_nothing(page):
     user.run(page, named(SPEECH, "no extension"), widths="2", max_tokens=8)
     before = user.texts(page)

@@ -35,6 +35,8 @@ export async function record(source) {
     Object.assign(start, { textContent: "Finish", onclick: () => recorder.stop() });
   }
 
+  photo.disabled = true; // until the first frame, a photo would be empty
+  video.onloadeddata = () => (photo.disabled = false);
   Object.assign(video, { srcObject: stream, hidden: !filming });
   Object.assign(start, { textContent: "Record a video", onclick: begin });
   start.hidden = filming && !modelsFor([]).some((model) => model.limits.video);
