@@ -120,6 +120,11 @@ class Options(BaseModel):
         description="Once enough beams have finished: true stops at once, false when no live "
         "beam beats them now, never when none ever could.",
     )
+    plain: bool = Field(
+        default=False,
+        description="The textbook search, as in transformers: no guard against loops, dropped "
+        "speech or words for noise.",
+    )
     language: str | None = Field(
         default=None,
         description="The spoken language, as a code or name (en, German). Default: detect.",

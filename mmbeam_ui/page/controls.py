@@ -24,6 +24,7 @@ _GROUPS: list[tuple[str, str, dict[str, str]]] = [
             "length_penalty": "Length penalty",
             "early_stopping": "Stop early",
             "stop": "End at these texts",
+            "plain": "Textbook search",
         },
     ),
     (
