@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from engine.events import Draft, Loading, Node, Prepared, Step
     from engine.options import Options
     from engine.result import Beam, Output, Result
+    from engine.stages import Stage
 
 __all__ = [
     "Beam",
@@ -23,6 +24,7 @@ __all__ = [
     "Prepared",
     "Refusal",
     "Result",
+    "Stage",
     "Step",
 ]
 
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Decoder": "decoder",
     "Options": "options",
+    "Stage": "stages",
     **dict.fromkeys(("Draft", "Loading", "Node", "Prepared", "Step"), "events"),
     **dict.fromkeys(("Beam", "Output", "Result"), "result"),
 }

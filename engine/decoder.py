@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from engine.errors import EngineError, Refusal
-from engine.events import Loading, Prepared, Progress, Step
+from engine.events import Prepared, Progress, Step
 from engine.limits import Limits
 from engine.media.upload import identify
 from engine.options import BackendName, DtypeName, Options
@@ -21,6 +21,7 @@ from engine.result import Result, Timing
 from engine.search.spec import SearchSpec
 from engine.search.tree import Tree
 from engine.settings import Settings
+from engine.stages import Stage
 from engine.threads import off_loop
 
 if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
@@ -81,10 +82,14 @@ class Decoder:
         """Each model's engine. Asking restarts one that has died, as the next request would."""
         return self._open_pool().health()
 
+    def stages(self) -> dict[str, Stage]:
+        """How far each model that is starting has come. Never blocks."""
+        return dict(self._pool.stages) if self._pool else {}
+
     def load(self) -> None:
         """Start every model now, and not on its first use. Blocks."""
         pool = self._open_pool()
-        for checkpoint in pool.checkpoints():
+        for checkpoint in list(pool.checkpoints()):
             pool.load(pool.family(checkpoint))
 
     async def decode(self, media: Media = None, /, **options: Any) -> Result:
@@ -132,10 +137,7 @@ class Decoder:
         job = await off_loop(family.prepare, uploads, options)
         prepared = time.perf_counter()
         notify(Prepared(family.model_id, job.thumbnails))
-        if (backend := pool.running(family)) is None:
-            notify(Loading(family.model_id, pool.backend_name, done=False))
-            backend = await off_loop(pool.load, family)
-            notify(Loading(family.model_id, pool.backend_name, done=True))
+        backend = pool.running(family) or await pool.start(family, notify)
         loaded = time.perf_counter()
         answer = await job.run(partial(_search, backend, family, notify))
         ended = time.perf_counter()

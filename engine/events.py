@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from engine.options import Options
 from engine.result import Ranking
 from engine.search.tree import Tree
+from engine.stages import Stage
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,11 +27,12 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Loading:
-    """Comes before and after a model is downloaded and loaded, on its first use."""
+    """Comes whenever a model's start moves on, and once more when it is `done`."""
 
     model: str
     backend: str
     done: bool
+    stage: Stage | None = None  # None once it is done
 
 
 class Node(NamedTuple):

@@ -1,13 +1,15 @@
 """The served models: which one takes an upload, and loading each on its first use."""
 
+import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from engine.backends.base import Backend
 from engine.backends.select import choose_backend, default_models, start_backend
 from engine.errors import EngineError, Refusal, short_cause
+from engine.events import Loading
 from engine.media.upload import Upload
 from engine.models import open_family
 from engine.models.base import Family
@@ -15,12 +17,16 @@ from engine.models.checkpoint import Checkpoint
 from engine.options import Options
 from engine.received import State
 from engine.settings import Settings
+from engine.stages import Stage, listening
+from engine.threads import off_loop
 
 _WHISPER_WEIGHT = 0.4  # of the memory that a chat model gets
+_WATCH_SECONDS = 0.1
+_STARTING, _WAITING = Stage("starting"), Stage("waiting for another model to start")
 
 
 class ModelPool:
-    """Every method may block, so call them off the event loop."""
+    """Every plain method may block, so call them off the event loop."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -34,23 +40,22 @@ class ModelPool:
         # One load at a time: vLLM sizes its cache from the memory that it sees change.
         self._loading = threading.Lock()
         self._reading = threading.Lock()
-        self._starting: str | None = None
+        self.stages: dict[str, Stage] = {}  # of the model that is starting
         self._closings = 0
 
-    def checkpoints(self, only: str | None = None) -> list[Checkpoint]:
+    def checkpoints(self, only: str | None = None) -> Iterator[Checkpoint]:
+        """Each is read when it is reached."""
         if only and only not in self.model_ids:
             served = ", ".join(self.model_ids)
             raise Refusal(f"The model {only!r:.80} is not served here; choose from {served}.")
+        return map(self.checkpoint, [only] if only else self.model_ids)
+
+    def checkpoint(self, model_id: str) -> Checkpoint:
         with self._reading:
-            return [self._checkpoint(name) for name in ([only] if only else self.model_ids)]
+            return self._checkpoint(model_id)
 
     def pick(self, uploads: Sequence[Upload], options: Options) -> Family:
         """The first of the models that suit the request best."""
-        objections = {each: each.objection(uploads) for each in self.checkpoints(options.model)}
-        able = [each for each, objection in objections.items() if objection is None]
-        if not able:
-            reasons = "; ".join(filter(None, objections.values()))
-            raise Refusal(f"No model can take this request: {reasons}.")
 
         def misfit(checkpoint: Checkpoint) -> tuple[bool, ...]:
             return (
@@ -59,6 +64,16 @@ class ModelPool:
                 bool(options.prompt.strip()) == checkpoint.is_whisper,
             )
 
+        able, objections = [], []
+        for checkpoint in self.checkpoints(options.model):
+            if objection := checkpoint.objection(uploads):
+                objections.append(objection)
+            elif any(misfit(checkpoint)):
+                able.append(checkpoint)
+            else:  # none suits better, so the later ones need not even be downloaded
+                return self.family(checkpoint)
+        if not able:
+            raise Refusal(f"No model can take this request: {'; '.join(objections)}.")
         return self.family(min(able, key=misfit))
 
     def family(self, checkpoint: Checkpoint) -> Family:
@@ -68,6 +83,22 @@ class ModelPool:
     def running(self, family: Family) -> Backend | None:
         backend = self._backends.get(family.model_id)
         return backend if backend and backend.alive else None
+
+    async def start(self, family: Family, notify: Callable[[Loading], None]) -> Backend:
+        """`load`, with an event for each stage, even if another request began the start."""
+        event, told = partial(Loading, family.model_id, self.backend_name), None
+        loading = asyncio.ensure_future(off_loop(self.load, family))
+        try:
+            while not loading.done():
+                idle = _WAITING if self.stages else told or _STARTING
+                if (stage := self.stages.get(family.model_id, idle)) != told:
+                    notify(event(done=False, stage=(told := stage)))
+                await asyncio.wait([loading], timeout=_WATCH_SECONDS)
+            backend = loading.result()
+        finally:
+            loading.cancel()
+        notify(event(done=True))
+        return backend
 
     def load(self, family: Family) -> Backend:
         closings = self._closings
@@ -79,8 +110,9 @@ class ModelPool:
             share = self._weight(family.model_id) / sum(map(self._weight, self.model_ids))
             dtype, options = self._settings.dtype, self._settings.vllm_options
             try:
-                self._starting = family.model_id
-                backend = start_backend(self.backend_name, family, dtype, share, options)
+                self.stages[family.model_id] = _STARTING
+                with listening(partial(self.stages.__setitem__, family.model_id)):
+                    backend = start_backend(self.backend_name, family, dtype, share, options)
             except Refusal:
                 raise
             except Exception as error:
@@ -89,7 +121,7 @@ class ModelPool:
                     f"{short_cause(error)}."
                 ) from error
             finally:
-                self._starting = None
+                self.stages.clear()
             if self._closings != closings:
                 backend.close()
                 raise EngineError("The model was closed while it loaded.")
@@ -98,7 +130,7 @@ class ModelPool:
 
     def _weight(self, model_id: str) -> float:
         with suppress(Refusal):  # a model that cannot be read now may still be loaded later
-            if self.checkpoints(model_id)[0].is_whisper:
+            if self.checkpoint(model_id).is_whisper:
                 return _WHISPER_WEIGHT
         return 1
 
@@ -109,13 +141,13 @@ class ModelPool:
             states[model_id] = "ready" if backend.alive else "down"
             if not backend.alive and not self._loading.locked():
                 threading.Thread(target=self._restart, args=[model_id], daemon=True).start()
-        if starting := self._starting:
+        for starting in list(self.stages):
             states[starting] = "down" if starting in self._backends else "loading"
         return states
 
     def _restart(self, model_id: str) -> None:
         with suppress(Refusal, EngineError):  # it stays down, and the next request says why
-            self.load(self.family(self._checkpoint(model_id)))
+            self.load(self.family(self.checkpoint(model_id)))
 
     def close(self) -> None:
         """Does not wait for a load that is under way; that one closes itself."""

@@ -19,6 +19,7 @@ from engine.limits import Limits
 from engine.options import WIDTH_ALIASES
 from engine.received import ModelInfo
 from engine.search.schedule import MAX_STEPS, MAX_WIDTH, parse_widths
+from engine.stages import Stage
 from engine.threads import off_loop
 from mmbeam_ui.pacing import Event, paced
 from mmbeam_ui.settings import ServerSettings
@@ -26,6 +27,7 @@ from mmbeam_ui.settings import ServerSettings
 SEARCHES = "searches"  # the one queue that every kind of search waits in
 NOTE_SECONDS = 0.5
 _DRAFT_SECONDS, _DRAFTS = 0.1, 8
+_STAGES = TypeAdapter(dict[str, Stage])
 
 Json = dict[str, Any]
 
@@ -39,6 +41,7 @@ class Note(BaseModel):
     """How far a request has come."""
 
     status: Literal["reading", "loading", "waiting", "searching"]
+    stage: Stage | None = None
     segment: int | None = None
     tokens: int | None = None
     beams: list[Text] | None = None
@@ -109,6 +112,8 @@ def health_route(decoder: Decoder) -> Route:
         answer: Json = {"status": "down" if down else "ok"}
         if await request.app.is_authenticated(request):
             answer["models"] = states
+            if stages := decoder.stages():
+                answer["stages"] = _STAGES.dump_python(stages, exclude_none=True)
         return JSONResponse(answer, 503 if down else 200)
 
     return Route("/health", health)
@@ -173,7 +178,7 @@ def _note(event: Progress | None, drafts: int) -> Note:
             note.greedy = Text(**event.greedy_draft()._asdict())
         return note
     if isinstance(event, Loading) and not event.done:
-        return Note(status="loading")
+        return Note(status="loading", stage=event.stage)
     return Note(status="waiting" if isinstance(event, Prepared | Loading) else "reading")
 
 

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from engine import EngineError, Refusal
 from mmbeam_ui.flags import add_option_flags, given_options, refuse_swallowed_files
 from mmbeam_ui.settings import EngineSettings, ServerSettings
+from mmbeam_ui.starting import showing_stages
 
 if TYPE_CHECKING:
-    from engine import Decoder, Result
+    from engine import Decoder
 
 REFUSED, FAILED, INTERRUPTED = 2, 1, 130
 
@@ -24,8 +25,8 @@ REFUSED, FAILED, INTERRUPTED = 2, 1, 130
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # we show a download ourselves
     if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result outlives a terminal that cannot show it
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -118,7 +119,7 @@ def _decode(arguments: argparse.Namespace) -> None:
     if not arguments.files:
         refuse_swallowed_files(options)
     with _stdout_to_stderr(), _decoder(EngineSettings.read(arguments)) as decoder:
-        result = asyncio.run(_result(decoder, arguments.files, options))
+        result = asyncio.run(decoder.decode(arguments.files, **options))
     print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
 
 
@@ -141,31 +142,24 @@ def _batch(arguments: argparse.Namespace) -> None:
         raise EngineError(f"Every row failed{where}; {batch.out} has each reason.")
 
 
-async def _result(decoder: "Decoder", files: list[str], options: dict[str, Any]) -> "Result":
-    from engine import Loading, Result
-
-    async for event in decoder.stream(files, **options):
-        if isinstance(event, Loading) and not event.done and sys.stderr.isatty():
-            print(f"Loading {event.model} on the {event.backend} backend...", file=sys.stderr)
-    assert isinstance(event, Result)
-    return event
-
-
 @contextmanager
 def _decoder(settings: EngineSettings) -> Iterator["Decoder"]:
-    """Closed on SIGTERM as on Ctrl-C, or vLLM's processes would live on and hold the GPU."""
+    """Closed on SIGTERM as on Ctrl-C."""
     from engine import Decoder
 
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Decoder(
-            settings.model,
-            settings.backend,
-            settings.dtype,
-            settings.limit,
-            settings.trust_remote_code,
-            settings.vllm,
-        ) as decoder:
+        with (
+            Decoder(
+                settings.model,
+                settings.backend,
+                settings.dtype,
+                settings.limit,
+                settings.trust_remote_code,
+                settings.vllm,
+            ) as decoder,
+            showing_stages(decoder.stages),
+        ):
             yield decoder
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -79,7 +79,7 @@ class Family(ABC):
         self.checkpoint, self.model_id = checkpoint, checkpoint.model_id
         self.config, self.context_length = checkpoint.config, checkpoint.info.context_length
         try:
-            self.generation: Any = GenerationConfig.from_pretrained(self.model_id)
+            self.generation: Any = GenerationConfig.from_pretrained(checkpoint.folder)
         except OSError:  # the file is optional
             self.generation = GenerationConfig.from_model_config(checkpoint.text_config)
 

@@ -163,8 +163,8 @@ class Chat(Family):
 def _processor(checkpoint: Checkpoint) -> Any:
     """A text-only model's is its tokenizer."""
     if checkpoint.model_type == "internvl_chat":
-        return internvl_chat.processor(checkpoint.model_id, checkpoint.config)
-    model_id, settings = checkpoint.model_id, {"trust_remote_code": checkpoint.trusted}
+        return internvl_chat.processor(checkpoint.folder, checkpoint.config)
+    folder, settings = checkpoint.folder, {"trust_remote_code": checkpoint.trusted}
     if checkpoint.traits.modalities:
-        return AutoProcessor.from_pretrained(model_id, **settings)
-    return AutoTokenizer.from_pretrained(model_id, mistral_format=False, **settings)
+        return AutoProcessor.from_pretrained(folder, **settings)
+    return AutoTokenizer.from_pretrained(folder, mistral_format=False, **settings)

@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -18,6 +16,7 @@ from engine.errors import Refusal, short_cause
 from engine.limits import Limits
 from engine.media.upload import Upload
 from engine.models import internvl_chat
+from engine.models.snapshot import Snapshot
 from engine.models.table import FAMILIES, TEXT_ONLY, UNLISTED, Traits
 from engine.received import ModelInfo
 
@@ -31,16 +30,20 @@ class Checkpoint:
         self, model_id: str, limits: Limits | None = None, trust_remote_code: bool = False
     ) -> None:
         self.model_id = model_id
+        self.snapshot = Snapshot(model_id)
+        self.folder = str(self.snapshot.folder)  # what to give `from_pretrained`
         limits = limits or Limits()
         with loading(model_id):
-            settings, _ = PreTrainedConfig.get_config_dict(model_id)
+            settings, _ = PreTrainedConfig.get_config_dict(self.folder)
             self.model_type: str = settings.get("model_type", "")
             # A listed family runs on transformers' code or ours, whatever its checkpoint ships.
             self.trusted = trust_remote_code and self.model_type not in FAMILIES
+            if self.trusted:
+                self.snapshot.fetch_processor()  # its code is among those files
             self.config: Any = (
-                internvl_chat.InternVLChatConfig.from_pretrained(model_id)
+                internvl_chat.InternVLChatConfig.from_pretrained(self.folder)
                 if self.model_type == "internvl_chat"
-                else AutoConfig.from_pretrained(model_id, trust_remote_code=self.trusted)
+                else AutoConfig.from_pretrained(self.folder, trust_remote_code=self.trusted)
             )
         self.is_whisper = self.model_type == "whisper"
         self.text_config: Any = self.config.get_text_config()
@@ -142,21 +145,9 @@ def loading(model_id: str) -> Iterator[None]:
         raise
     except (OSError, ValueError, ImportError) as error:
         reason = short_cause(error)
-        if isinstance(error, OSError) and not Path(model_id).is_dir():
-            reason = _download_problem(error)
         if "trust_remote_code" in str(error):
             reason = "it runs its own code, which only --trust-remote-code allows"
         raise Refusal(f"The model {model_id!r} cannot be loaded: {reason}.") from error
-
-
-def _download_problem(error: BaseException) -> str:
-    if isinstance(error, GatedRepoError):
-        return "it is gated; accept its terms on the Hub and set HF_TOKEN"
-    if isinstance(error, RepositoryNotFoundError | HFValidationError):
-        return "there is no such folder, and no such model on the Hub that you may read"
-    if cause := error.__cause__ or error.__context__:
-        return _download_problem(cause)
-    return f"its download failed ({short_cause(error)})"
 
 
 def _counted(count: int, modality: str) -> str:

@@ -32,11 +32,11 @@ class InternVLChatConfig(hf.PreTrainedConfig):
 hf.AutoConfig.register(InternVLChatConfig.model_type, InternVLChatConfig)
 
 
-def processor(model_id: str, config: Any) -> Any:
+def processor(folder: str, config: Any) -> Any:
     names = {"start_image_token": "<img>", "end_image_token": "</img>"}
     names["context_image_token"] = "<IMG_CONTEXT>"
     tokenizer = hf.AutoTokenizer.from_pretrained(
-        model_id, trust_remote_code=False, extra_special_tokens=names
+        folder, trust_remote_code=False, extra_special_tokens=names
     )
     tokenizer.video_token = "<video>"  # only ever replaced as text, so it needs no id
     edge = config.vision_config.image_size

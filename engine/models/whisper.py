@@ -33,7 +33,7 @@ _JOINS_ON = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-
 
 class Whisper(Family):
     def __init__(self, checkpoint: Checkpoint) -> None:
-        processor = AutoProcessor.from_pretrained(checkpoint.model_id, trust_remote_code=False)
+        processor = AutoProcessor.from_pretrained(checkpoint.folder, trust_remote_code=False)
         super().__init__(checkpoint, processor.tokenizer)
         self.extractor = processor.feature_extractor
         self.encoder_length = self.config.max_source_positions

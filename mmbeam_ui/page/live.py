@@ -55,7 +55,7 @@ class LiveSearch:
                     self._latest[event.segment] = event
                     self._status = "Searching"
                 elif isinstance(event, Loading) and not event.done:
-                    self._status = f"Loading {event.model}; its first use downloads it"
+                    self._status = f"Loading {event.model}: {event.stage}"
                 else:
                     self._status = "The model is taking in the input"
                 if isinstance(event, Prepared):

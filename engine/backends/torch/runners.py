@@ -19,6 +19,7 @@ from engine.errors import Refusal
 from engine.models.base import Family
 from engine.models.prompt import Prompt, Spectrogram
 from engine.models.table import FAMILIES
+from engine.stages import announce
 
 # transformers builds no mask when it is given a four-dimensional one. The caches hold ours.
 _NO_MASK = torch.empty(0, 0, 0, 0)
@@ -104,7 +105,8 @@ class Runner(ABC):
 
 class WhisperRunner(Runner):
     def __init__(self, family: Family, dtype: torch.dtype, device: torch.device) -> None:
-        model = hf.WhisperForConditionalGeneration.from_pretrained(family.model_id, dtype=dtype)
+        folder = family.checkpoint.folder
+        model = hf.WhisperForConditionalGeneration.from_pretrained(folder, dtype=dtype)
         super().__init__(model, device)
         self.encoder = model.model.encoder
         # Cross-attention's keys and values are made once, in `_prefill`, not by the layers.
@@ -149,13 +151,8 @@ class WhisperRunner(Runner):
 class ChatRunner(Runner):
     def __init__(self, family: Family, dtype: torch.dtype, device: torch.device) -> None:
         self._checkpoint = checkpoint = family.checkpoint
-        if checkpoint.model_type == "internvl_chat":
-            raise Refusal(
-                f"{family.model_id} is InternVL's original form, which runs only on vLLM; "
-                "on the torch backend use its -hf form."
-            )
         model = getattr(hf, checkpoint.traits.model_class).from_pretrained(
-            family.model_id, dtype=dtype, trust_remote_code=checkpoint.trusted
+            checkpoint.folder, dtype=dtype, trust_remote_code=checkpoint.trusted
         )
         super().__init__(model, device)
         self._dtype, self._mixed = dtype, False
@@ -219,6 +216,13 @@ class ChatRunner(Runner):
 @torch.no_grad()
 def load_runner(family: Family, dtype: str, device: torch.device) -> tuple[Runner, str]:
     """The runner, and the name of the precision that it computes in."""
+    if family.checkpoint.model_type == "internvl_chat":
+        raise Refusal(
+            f"{family.model_id} is InternVL's original form, which runs only on vLLM; "
+            "on the torch backend use its -hf form."
+        )
+    family.checkpoint.snapshot.fetch_weights()
+    announce("loading the weights")
     # The encoder is bound by arithmetic; the decoder, by reading its weights.
     mixed = dtype == "auto" and device.type == "cpu" and has_fast_bfloat16()
     if dtype == "auto":

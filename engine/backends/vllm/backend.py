@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from concurrent import futures
 from typing import Any, TypeVar
 
 from vllm import AsyncLLMEngine, SamplingParams
@@ -16,14 +17,18 @@ from engine.backends.vllm.config import engine_config
 from engine.backends.vllm.inputs import Inputs
 from engine.backends.vllm.plan import worst_case_blocks
 from engine.backends.vllm.postmortem import Postmortem
+from engine.backends.vllm.reaper import Reaper
 from engine.errors import EngineError, Refusal, short_cause
 from engine.models.base import Family
 from engine.models.prompt import Prompt
 from engine.models.steering import lexicon_for
 from engine.search.spec import SearchSpec
+from engine.stages import announce
 from engine.threads import off_loop
 
 T = TypeVar("T")
+
+_WATCH_SECONDS = 0.1
 
 
 class VllmBackend(Backend):
@@ -32,6 +37,8 @@ class VllmBackend(Backend):
     def __init__(self, family: Family, dtype: str, memory_share: float, **overrides: Any) -> None:
         """`overrides` are vLLM's own engine arguments."""
         self._config = config = engine_config(family, dtype, memory_share, overrides)
+        family.checkpoint.snapshot.fetch_weights()
+        announce("starting vLLM")
         self.device = config.device_config.device_type
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self._encoder_length = family.encoder_length
@@ -43,8 +50,9 @@ class VllmBackend(Backend):
         )
         self._thread.start()
         self._postmortem = Postmortem()
+        self._reaper = Reaper(self._postmortem.folder)
         try:
-            self.call(self._start())
+            self._watch_start()
         except BaseException as error:
             cause = self._postmortem.cause()
             self._stop_loop()
@@ -90,6 +98,16 @@ class VllmBackend(Backend):
                 "lower the widths or max_tokens."
             )
         return wire.Order(spec, blocks)
+
+    def _watch_start(self) -> None:
+        start = asyncio.run_coroutine_threadsafe(self._start(), self._loop)
+        running = True
+        while running:
+            running = bool(futures.wait([start], _WATCH_SECONDS).not_done)
+            self._reaper.adopt_engines()
+            if stage := self._postmortem.stage():
+                announce(stage)
+        start.result()
 
     async def _start(self) -> None:
         self.engine = AsyncLLMEngine.from_vllm_config(self._config, disable_log_stats=True)
@@ -159,4 +177,5 @@ class VllmBackend(Backend):
     def _stop_loop(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+        self._reaper.dismiss()
         self._postmortem.close()

@@ -55,7 +55,7 @@ def platform_settings(family: Family, dtype: str, memory_share: float) -> dict[s
 def model_settings(family: Family) -> dict[str, Any]:
     checkpoint = family.checkpoint
     settings = {
-        "model": family.model_id,
+        "model": checkpoint.folder,
         "max_model_len": family.context_length,
         "trust_remote_code": checkpoint.trusted,
         "generation_config": "vllm",  # a checkpoint's sampling defaults are not for us

@@ -1,4 +1,6 @@
-"""Why an engine's process died. vLLM tells the frontend only that it did."""
+"""What an engine's processes cannot tell the frontend through vLLM: the stage of their start, and
+why they died. They write both into a folder of the frontend's.
+"""
 
 import logging
 import os
@@ -16,25 +18,40 @@ class Postmortem:
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="mmbeam-")
-        self._file = Path(self._folder.name) / "cause"
-        os.environ[_VARIABLE] = str(self._file)
+        self.folder = os.environ[_VARIABLE] = self._folder.name
+
+    def stage(self) -> str | None:
+        return self._read("stage")
 
     def cause(self) -> str | None:
         """None if no process logged an error, as when it was killed."""
-        return self._file.read_text() if self._file.exists() else None
+        return self._read("cause")
 
     def close(self) -> None:
         self._folder.cleanup()
 
+    def _read(self, name: str) -> str | None:
+        file = Path(self.folder, name)
+        return file.read_text() if file.exists() else None
 
-class _FirstError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info and (error := record.exc_info[1]):
-            # Later errors only follow from the first. Another machine has no such folder.
-            with suppress(OSError, KeyError), Path(os.environ[_VARIABLE]).open("x") as file:
-                file.write(short_cause(error))
+
+def announce(stage: str) -> None:
+    """Call in the engine's processes, with a clause such as "loading the weights"."""
+    _write("stage", stage, "w")
 
 
 def keep_first_error() -> None:
     """Call in the engine's processes."""
     logging.getLogger("vllm").addHandler(_FirstError(logging.ERROR))
+
+
+class _FirstError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and (error := record.exc_info[1]):
+            _write("cause", short_cause(error), "x")  # later errors only follow from the first
+
+
+def _write(name: str, text: str, mode: str) -> None:
+    # Another machine has no such folder.
+    with suppress(OSError, KeyError), Path(os.environ[_VARIABLE], name).open(mode) as file:
+        file.write(text)

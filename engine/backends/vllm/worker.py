@@ -21,13 +21,13 @@ from engine.backends.vllm import wire
 from engine.backends.vllm.beams import Beams
 from engine.backends.vllm.pages import view_pages
 from engine.backends.vllm.plan import PassPlan
-from engine.backends.vllm.postmortem import keep_first_error
+from engine.backends.vllm.startup import prepare_process
 from engine.errors import EngineError
 from engine.memory import return_freed_memory
 
 _TIDY_SECONDS = 5
 
-keep_first_error()  # vLLM imports this module before it loads the model
+prepare_process()  # vLLM imports this module before it loads the model
 
 
 class BeamWorker:

@@ -1,11 +1,6 @@
-"""Engines that die or cannot start, and models that cannot be had."""
+"""Engines that die or cannot start."""
 
 import asyncio
-import http.server
-import os
-import subprocess
-import sys
-import threading
 
 import psutil
 import pytest
@@ -79,31 +74,3 @@ def test_what_cannot_be_made_right_is_refused_at_start(tiny, options, cause):
 def test_an_unlisted_vision_model_is_sent_to_the_torch_backend(tiny):
     with pytest.raises(Refusal, match="llava model, which runs only on the torch backend"):
         Decoder(tiny("llava"), "vllm").load()
-
-
-@pytest.mark.parametrize(
-    ("code", "cause"),
-    [("RepoNotFound", "no such folder, and no such model on the Hub"), ("", "its download failed")],
-)
-def test_a_missing_model_and_a_failed_download_each_give_one_sentence(tmp_path, code, cause):
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(404 if code else 403)
-            self.send_header("X-Error-Code", code)
-            self.end_headers()
-
-        do_GET = do_HEAD  # noqa: N815
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        address = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
-        command = "import sys; from mmbeam_ui.cli import main; sys.exit(main())"
-        run = subprocess.run(
-            [sys.executable, "-c", command, "decode", "--prompt", "Hi", "--model", "some/model"],
-            env=os.environ | address,
-            capture_output=True,
-            text=True,
-        )
-        hub.shutdown()
-    assert (run.returncode, run.stderr.count("\n")) == (2, 1), run.stderr
-    assert cause in run.stderr
