@@ -16,7 +16,7 @@ import torch
 
 from benchmarks import interfaces, options, serving, speech, vision
 from benchmarks.harness import Table, isolated
-from benchmarks.shapes import SMOLVLM, WHISPER
+from benchmarks.shapes import SHAPES
 
 SUITES = ("serving", "speech", "vision", "options", "interfaces")
 
@@ -24,7 +24,7 @@ SUITES = ("serving", "speech", "vision", "options", "interfaces")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--shapes", nargs="+", choices=[*SMOLVLM, *WHISPER], help="for serving")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, help="for serving")
     parser.add_argument(
         "--clips",
         type=Path,

@@ -4,12 +4,11 @@ import multiprocessing
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import psutil
 
@@ -41,29 +40,34 @@ def isolated(function: Callable[[*Args], T], *args: *Args) -> T:
         return executor.submit(function, *args).result()
 
 
-Turn = Callable[[], AbstractContextManager[object]]
+class Remote:
+    """An object that lives in a fresh process. It is built in the background, from `factory`."""
+
+    def __init__(self, factory: Callable[[], object]) -> None:
+        self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.built = self._executor.submit(_build, factory)
+
+    def call(self, method: str, *args: object) -> Any:
+        """Raises what the method raised, or what kept the object from being built."""
+        self.built.result()
+        return self._executor.submit(_call, method, *args).result()
+
+    def close(self) -> None:
+        with suppress(Exception):  # one that has failed holds nothing that outlives its process
+            self.call("close")
+        self._executor.shutdown()
 
 
-def side_by_side(jobs: Sequence[Callable[[Turn], T]]) -> list[T]:
-    """Each in a fresh process. All start up together; then each does its `with turn()` alone."""
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as executor:
-        ready = manager.Barrier(len(jobs))
-        turn = partial(_turn, ready, manager.Lock())
-        futures = [executor.submit(job, turn) for job in jobs]
-        for future in as_completed(futures):
-            if future.exception():
-                ready.abort()
-                future.result()
-        return [future.result() for future in futures]
+_resident: object = None  # in a `Remote`'s process
 
 
-@contextmanager
-def _turn(ready: threading.Barrier, lock: AbstractContextManager[object]) -> Iterator[None]:
-    with suppress(threading.BrokenBarrierError):  # another has failed; these times still print
-        ready.wait()
-    with lock:
-        yield
+def _build(factory: Callable[[], object]) -> None:
+    global _resident
+    _resident = factory()
+
+
+def _call(method: str, *args: object) -> object:
+    return getattr(_resident, method)(*args)
 
 
 def timed(run: Callable[[], int], repeats: int, reset: Callable[[], object] = list) -> Timed:
@@ -86,6 +90,13 @@ def peak_memory(run: Callable[[], object]) -> int:
         peak = max(peak, process.memory_info().rss)
         thread.join(0.005)
     return peak
+
+
+def free_gpu_gib() -> float:
+    """Call it `isolated`, or the caller keeps a CUDA context."""
+    import torch
+
+    return torch.cuda.mem_get_info()[0] / 2**30
 
 
 def require_same_tokens(work: str, runs: Iterable[Timed], tolerance: float = 0) -> None:

@@ -79,23 +79,49 @@ def prompt_for(family: Family, files: list[Path], **options: Any) -> Prompt:
     raise ValueError("The request needed no search.")
 
 
+def searches_of(
+    backend: Backend, family: Family, files: list[Path], **options: Any
+) -> list[tuple[Prompt, SearchSpec]]:
+    """Runs a request, and gives every search that it made, in order."""
+    made = []
+
+    async def search(prompt: Prompt, spec: SearchSpec, segment: int | None) -> Tree:
+        made.append((prompt, spec))
+        return await _grow(backend, prompt, spec)
+
+    async def run() -> None:
+        await family.prepare(list(map(identify, files)), Options(**options)).run(search)
+
+    asyncio.run(run())
+    return made
+
+
+def ban_stops(family: Family) -> None:
+    """From now on the family's searches run to `max_tokens`, so that every run is as long."""
+    family.rules, family.first_rules = map(_endless, (family.rules, family.first_rules))
+
+
+def _endless(rules: Rules) -> Rules:
+    return replace(rules, banned=rules.banned | rules.stop_tokens)
+
+
 def never_stopping(family: Family, widths: tuple[int, ...], tokens: int) -> SearchSpec:
     """The real step, stop tokens and all, but with those banned so that every run is as long."""
-    rules: Rules = family.rules
-    return SearchSpec(widths, tokens, replace(rules, banned=rules.banned | rules.stop_tokens))
+    return SearchSpec(widths, tokens, _endless(family.rules))
+
+
+async def _grow(backend: Backend, prompt: Prompt, spec: SearchSpec) -> Tree:
+    tree = Tree(spec)
+    async for record in backend.search(prompt, spec):
+        tree.add(record)
+    return tree
 
 
 def run_searches(backend: Backend, searches: list[tuple[Prompt, SearchSpec]]) -> list[Tree]:
     """All at once, straight on a backend, reading each step as it streams in."""
 
-    async def grow(prompt: Prompt, spec: SearchSpec) -> Tree:
-        tree = Tree(spec)
-        async for record in backend.search(prompt, spec):
-            tree.add(record)
-        return tree
-
     async def run() -> list[Tree]:
-        return await asyncio.gather(*(grow(*search) for search in searches))
+        return await asyncio.gather(*(_grow(backend, *search) for search in searches))
 
     return asyncio.run(run())
 

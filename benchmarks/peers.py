@@ -54,11 +54,34 @@ class Transformers:
         rows = output[:, ids.shape[1] :].tolist()
         return [row[: row.index(stop) + 1] if stop in row else row for row in rows]
 
+    @torch.inference_mode()
+    def rescore(self, prompt: Prompt, tokens: list[int]) -> list[float]:
+        """The log-probability of each of `tokens` after the prompt, from one pass with no cache."""
+        ids = torch.tensor([[*prompt.token_ids, *tokens[:-1]]], device=self.device)
+        if prompt.audio:
+            media = {"input_features": prompt.audio.features[None]}
+            inputs: dict[str, Any] = {"decoder_input_ids": ids}
+        else:
+            media, inputs = prompt.tensors(), {"input_ids": ids, "logits_to_keep": len(tokens)}
+            if any(name.endswith("grid_thw") for name in media):  # M-RoPE asks which are patches
+                inputs["mm_token_type_ids"] = kinds = torch.zeros_like(ids)
+                for item in prompt.items:
+                    kinds[0, item.places] = 1 if item.modality == "image" else 2
+            else:
+                media["pixel_values"] = media["pixel_values"].transpose(0, 1)
+        for name, tensor in media.items():
+            dtype = self.model.dtype if tensor.is_floating_point() else None
+            inputs[name] = tensor.to(self.device, dtype)
+        logits = self.model(**inputs, use_cache=False).logits[0, -len(tokens) :]
+        return logits.float().log_softmax(-1)[range(len(tokens)), tokens].tolist()
+
 
 def check_beams(model_id: str, backend_name: Any, **vllm_options: Any) -> None:
     """Stop the benchmark unless our beams, in float32, are transformers' in the same order."""
     family = family_of(model_id)
-    prompt = prompt_for(family, [IMAGE if family.checkpoint.info.sees else SPEECH], language="en")
+    prompt = prompt_for(
+        family, [IMAGE if family.checkpoint.info.sees else SPEECH], language="en", plain=True
+    )
     backend = start_backend(backend_name, family, "float32", 0.5, vllm_options)
     try:
         spec = SearchSpec((4,), 24, family.rules, family.first_rules)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 WHISPER = {
-    "whisper-toy": {"width": 128, "layers": 2, "heads": 2},
-    "whisper-large": {"width": 1280, "layers": 32, "heads": 20},
+    "whisper-toy": {"width": 128, "heads": 2, "encoder": 2, "decoder": 2, "mels": 80},
+    "whisper-large": {"width": 1280, "heads": 20, "encoder": 32, "decoder": 32, "mels": 128},
+    "whisper-turbo": {"width": 1280, "heads": 20, "encoder": 32, "decoder": 4, "mels": 128},
 }
 # Text models: width, feed-forward width, layers, heads, key-value heads. Then the vision layers.
 SMOLVLM = {
@@ -17,8 +19,20 @@ SMOLVLM = {
     "vlm-256m": (576, 1536, 30, 9, 3, 12),
     "vlm-8b": (4096, 14336, 32, 32, 8, 12),
 }
+# Qwen3-VL, in the same order. Then the vision model's width.
+QWEN = {
+    "qwen-toy": (128, 256, 2, 2, 1, 2, 64),
+    "qwen-2b": (2048, 6144, 28, 16, 8, 24, 1024),
+}
+SHAPES = (*SMOLVLM, *QWEN, *WHISPER)
 
-_CHAT_TEMPLATE = (
+_QWEN_TEMPLATE = (
+    "<|im_start|>user\n{% for part in messages[0]['content'] %}"
+    "{{ part['text'] if part['type'] == 'text' else"
+    " '<|vision_start|><|' + part['type'] + '_pad|><|vision_end|>' }}{% endfor %}"
+    "<|im_end|>\n<|im_start|>assistant\n{{ '' }}"
+)
+_SMOLVLM_TEMPLATE = (
     "<|im_start|>User:{% for part in messages[0]['content'] %}"
     "{{ '<image>' if part['type'] == 'image' else part['text'] }}{% endfor %}"
     "<end_of_utterance>\nAssistant:"
@@ -28,10 +42,17 @@ _CHAT_TEMPLATE = (
 def make_checkpoint(shape: str, folder: Path, weights: bool) -> str:
     """With `weights`, seeded random ones are saved too. Without, load it with dummy weights."""
     folder /= shape
-    config, processor, generation = _whisper(shape) if shape in WHISPER else _smolvlm(shape)
+    make = _whisper if shape in WHISPER else _qwen if shape in QWEN else _smolvlm
+    config, processor, generation = make(shape)
+    is_toy = shape.endswith("toy")
+    if not is_toy:
+        config.dtype = torch.float16 if shape in WHISPER else torch.bfloat16
     if weights:
         torch.manual_seed(0)
-        getattr(hf, config.architectures[0])(config).save_pretrained(folder)
+        # A CPU takes minutes to draw billions of numbers. Toys are the same on every machine.
+        with torch.device("cuda" if torch.cuda.is_available() and not is_toy else "cpu"):
+            model = getattr(hf, config.architectures[0])._from_config(config)
+        model.save_pretrained(folder)
     for part in (config, processor, generation):
         part.save_pretrained(folder)
     return str(folder)
@@ -45,36 +66,96 @@ def _vocabulary(words: int, specials: list[str]) -> dict[str, int]:
 
 
 def _whisper(shape: str) -> tuple[Any, Any, Any]:
-    names = "endoftext startoftranscript en de translate transcribe nospeech notimestamps"
-    specials = [f"<|{name}|>" for name in names.split()]
-    vocabulary = _vocabulary(51865 - len(specials), specials)
-    end, start, english, german, translate, transcribe, _, no_timestamps = (
-        vocabulary[token] for token in specials
-    )
-    ids = {"eos_token_id": end, "bos_token_id": end, "pad_token_id": end}
-    ids["decoder_start_token_id"] = start
-    size = WHISPER[shape]
+    """With large-v3's token ids, so that detecting the language is as much work as it is there."""
+    tasks = ("translate", "transcribe")
+    names = ["endoftext", "startoftranscript", *LANGUAGES, *tasks]
+    names += ["startoflm", "startofprev", "nospeech", "notimestamps"]
+    specials = [f"<|{name}|>" for name in names]
+    timestamps = [f"<|{index / 50:.2f}|>" for index in range(1501)]
+    vocabulary = _vocabulary(50257, [*specials, *timestamps])
+    token = {name: vocabulary[f"<|{name}|>"] for name in names}
+    ids = {f"{role}_token_id": token["endoftext"] for role in ("eos", "bos", "pad")}
+    ids["decoder_start_token_id"] = token["startoftranscript"]
+    size, sides = WHISPER[shape], ("encoder", "decoder")
     config = hf.WhisperConfig(
         architectures=["WhisperForConditionalGeneration"],
         vocab_size=len(vocabulary),
         d_model=size["width"],
+        num_mel_bins=size["mels"],
         init_std=0.2 if shape == "whisper-toy" else 0.02,
         begin_suppress_tokens=None,
-        **{f"{side}_layers": size["layers"] for side in ("encoder", "decoder")},
-        **{f"{side}_attention_heads": size["heads"] for side in ("encoder", "decoder")},
-        **{f"{side}_ffn_dim": 4 * size["width"] for side in ("encoder", "decoder")},
+        **{f"{side}_layers": size[side] for side in sides},
+        **{f"{side}_attention_heads": size["heads"] for side in sides},
+        **{f"{side}_ffn_dim": 4 * size["width"] for side in sides},
         **ids,
     )
     generation = hf.GenerationConfig(
-        lang_to_id={"<|en|>": english, "<|de|>": german},
-        task_to_id={"translate": translate, "transcribe": transcribe},
-        no_timestamps_token_id=no_timestamps,
+        is_multilingual=True,
+        lang_to_id={f"<|{code}|>": token[code] for code in LANGUAGES},
+        task_to_id={task: token[task] for task in tasks},
+        no_timestamps_token_id=token["notimestamps"],
+        prev_sot_token_id=token["startofprev"],
+        max_initial_timestamp_index=50,
+        alignment_heads=[[size["decoder"] - 1, head] for head in range(2)],
         suppress_tokens=list(range(1, 90)),
-        begin_suppress_tokens=[220, end],
+        begin_suppress_tokens=[220, token["endoftext"]],
         **ids,
     )
     tokenizer = hf.WhisperTokenizer(vocab=vocabulary, merges=[], extra_special_tokens=specials[1:])
-    return config, hf.WhisperProcessor(hf.WhisperFeatureExtractor(), tokenizer), generation
+    extractor = hf.WhisperFeatureExtractor(size["mels"])
+    return config, hf.WhisperProcessor(extractor, tokenizer), generation
+
+
+def _qwen(shape: str) -> tuple[Any, Any, Any]:
+    media = {"vision_start": "vision_start", "vision_end": "vision_end"}
+    media |= {"image": "image_pad", "video": "video_pad"}
+    specials = [f"<|{name}|>" for name in ("endoftext", "im_start", "im_end", *media.values())]
+    vocabulary = _vocabulary(151643, specials)
+    tokenizer = hf.Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|im_end|>")
+    tokenizer.add_tokens(specials, special_tokens=True)
+    processor = hf.Qwen3VLProcessor(
+        hf.Qwen2VLImageProcessor(
+            patch_size=16, size={"shortest_edge": 65536, "longest_edge": 16777216}
+        ),
+        tokenizer,
+        hf.Qwen3VLVideoProcessor(size={"shortest_edge": 4096, "longest_edge": 25165824}),
+        _QWEN_TEMPLATE,
+    )
+
+    width, feed_forward, layers, heads, key_value_heads, vision_layers, vision_width = QWEN[shape]
+    is_toy, end, pad = shape == "qwen-toy", vocabulary["<|im_end|>"], vocabulary["<|endoftext|>"]
+    config = hf.Qwen3VLConfig(
+        architectures=["Qwen3VLForConditionalGeneration"],
+        tie_word_embeddings=True,
+        text_config={
+            "vocab_size": 151936,
+            "hidden_size": width,
+            "intermediate_size": feed_forward,
+            "num_hidden_layers": layers,
+            "num_attention_heads": heads,
+            "num_key_value_heads": key_value_heads,
+            "head_dim": 128,
+            "max_position_embeddings": 262144,
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 5e6,
+                "mrope_section": [24, 20, 20],
+                "mrope_interleaved": True,
+            },
+            "initializer_range": 0.1 if is_toy else 0.02,
+            "tie_word_embeddings": True,
+        },
+        vision_config={
+            "depth": vision_layers,
+            "hidden_size": vision_width,
+            "intermediate_size": 4 * vision_width,
+            "num_heads": vision_width // 64,
+            "out_hidden_size": width,
+            "deepstack_visual_indexes": [0] if is_toy else [5, 11, 17],
+        },
+        **{f"{role}_token_id": vocabulary[f"<|{name}|>"] for role, name in media.items()},
+    )
+    return config, processor, hf.GenerationConfig(eos_token_id=[end, pad], pad_token_id=pad)
 
 
 def _smolvlm(shape: str) -> tuple[Any, Any, Any]:
@@ -94,7 +175,7 @@ def _smolvlm(shape: str) -> tuple[Any, Any, Any]:
         tokenizer,
         hf.SmolVLMVideoProcessor(**sizes),
         image_seq_len=64,
-        chat_template=_CHAT_TEMPLATE,
+        chat_template=_SMOLVLM_TEMPLATE,
     )
 
     width, feed_forward, layers, heads, key_value_heads, vision_layers = SMOLVLM[shape]

@@ -47,10 +47,12 @@ def case(shape, backend, tmp_path, monkeypatch):
     @contextmanager
     def start(dtype):
         with Decoder(model, backend, dtype, vllm_options=settings) as decoder:
+            options = {"plain": True, "language": "en"}
             if shape == "whisper-toy":
-                yield decoder, SPEECH, {"language": "en"}, Hearing(SPEECH, model_id=model)
+                yield decoder, SPEECH, options, Hearing(SPEECH, model_id=model)
             else:
-                yield decoder, IMAGE, {"prompt": "What?"}, Seeing("What?", IMAGE, model_id=model)
+                options["prompt"] = "What?"
+                yield decoder, IMAGE, options, Seeing("What?", IMAGE, model_id=model)
 
     return start
 
