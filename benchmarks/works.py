@@ -81,7 +81,9 @@ def table(shape: str, gpu: bool, times: Times) -> Table:
         ours = runs.get("mmbeam")
         row = [work.name, seconds(ours), *(ratio(ours, runs.get(name)) for name in baselines)]
         if peers:
-            rivals = (runs[name] for name in peers if name in runs)
+            # Until both of these are in, the ratio would flatter us.
+            complete = {"vLLM", "transformers"} <= runs.keys()
+            rivals = (runs[name] for name in peers if complete and name in runs)
             row.append(ratio(min(rivals, key=lambda run: run.seconds, default=None), ours))
         rows.append([*row, *(seconds(runs.get(name)) for name in peers)])
     header = ["Work", "mmbeam", *(f"Times {titles[name]}" for name in baselines)]

@@ -15,9 +15,11 @@ from benchmarks.gpu_check.journal import END, Journal
 from benchmarks.gpu_check.report import report
 from benchmarks.gpu_check.supervisor import supervise
 from benchmarks.harness import Remote, Timed, require_same_tokens
+from benchmarks.peers import Transformers
 from benchmarks.shapes import make_checkpoint
 from benchmarks.works import GPU_SHAPES, PEERS, table, video_frames
 from tests.engines import needs_vllm
+from tests.oracles import Asking, Seeing
 
 ROOT = Path(__file__).parents[1]
 
@@ -62,6 +64,20 @@ def test_engines_start_together_as_far_as_the_card_holds_them(card_gib, engine_r
         assert {trial.contender for trial in alone} in ({"transformers"}, {"faster-whisper"})
 
 
+@pytest.mark.parametrize("shape", ["vlm-toy", "qwen-toy"])
+def test_the_rescoring_peer_reads_a_prompt_as_the_processor_would(shape, tmp_path):
+    model, tokens = make_checkpoint(shape, tmp_path, weights=True), [300, 301, 302]
+    if shape == "vlm-toy":
+        files = [inputs.IMAGE, inputs.photo(tmp_path / "photo.jpg", (512, 512))]
+        oracle = Seeing("What?", *files, model_id=model)
+    else:
+        files = [inputs.VIDEO]
+        oracle = Asking(model, "What?", *files, frames=2)
+    prompt = inputs.prompt_for(inputs.family_of(model), files, prompt="What?", frames=2)
+    found = Transformers(model, "float32").rescore(prompt, tokens)
+    assert found == pytest.approx(oracle.rescore(tokens), abs=1e-3)
+
+
 def test_a_remote_object_outlives_a_failed_call():
     remote = Remote(dict)
     with pytest.raises(KeyError):
@@ -77,11 +93,12 @@ def test_a_table_shows_what_has_been_timed_so_far():
         ("width 5", "greedy"): Timed(0.25, 64),
         ("width 5", "vLLM"): Timed(6, 64),
         ("width 5", "transformers"): Timed(2.4, 64),
-        ("width 16", "greedy"): Timed(0.25, 64),
+        ("width 16", "mmbeam"): Timed(0.4, 64),
+        ("width 16", "vLLM"): Timed(8, 64),
     }
     assert table("whisper-large", True, times).rows == [
         ["width 5", "0.30 s", "1.20", "8.00", "6.00 s", "2.40 s"],
-        ["width 16", "-", "-", "-", "-", "-"],
+        ["width 16", "0.40 s", "-", "-", "8.00 s", "-"],
     ]
 
 
