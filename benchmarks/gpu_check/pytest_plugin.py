@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Generator
 
 import pytest
 
@@ -15,12 +16,15 @@ def _journal() -> Journal:
     return Task(**json.loads(os.environ[TASK])).journal
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> Generator[None]:
     done = _journal().results("tests")
     items[:] = [item for item in items if item.nodeid not in done]
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_engine_of(item)))
+    yield
+    # Each lane is dealt one of vLLM's slow starts before any is dealt a second test.
+    items.sort(key=lambda item: "vllm" not in item.nodeid)
 
 
 def _engine_of(item: pytest.Function) -> str:

@@ -56,7 +56,8 @@ def tests(task: Task) -> None:
     status = pytest.main(
         [
             *("-m", marker, "-k", wanted, "-p", pytest_plugin.__name__, "-p", "no:cacheprovider"),
-            *(f"--numprocesses={lanes}", "--dist=loadgroup", f"--timeout={_TEST_SECONDS}"),
+            *(f"--numprocesses={lanes}", "--dist=loadgroup", "--no-loadscope-reorder"),
+            f"--timeout={_TEST_SECONDS}",
             "--ignore=tests/ui/page",  # these need a browser, and no GPU
             "--continue-on-collection-errors",
             "--tb=short",
