@@ -74,6 +74,11 @@ class Decoder:
         """`vllm` or `torch`: what `auto` came to. The first read imports torch."""
         return self._open_pool().backend_name
 
+    @property
+    def max_width(self) -> int:
+        """The widest search that the engines take."""
+        return self._open_pool().max_width()
+
     def describe(self) -> list[ModelInfo]:
         """What each served model takes. Loads no weights, but refuses a model that cannot run."""
         return [checkpoint.info for checkpoint in self._open_pool().checkpoints()]

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from engine.backends.base import Backend
-from engine.backends.select import choose_backend, default_models, start_backend
+from engine.backends.base import MAX_ROWS, Backend
+from engine.backends.budget import Allotment, plan
+from engine.backends.select import choose_backend, default_models, gpu_memory, start_backend
 from engine.errors import EngineError, Refusal, short_cause
 from engine.events import Loading
 from engine.media.upload import Upload
@@ -16,11 +17,11 @@ from engine.models.base import Family
 from engine.models.checkpoint import Checkpoint
 from engine.options import Options
 from engine.received import State
+from engine.search.schedule import MAX_WIDTH
 from engine.settings import Settings
 from engine.stages import Stage, listening
 from engine.threads import off_loop
 
-_WHISPER_WEIGHT = 0.4  # of the memory that a chat model gets
 _WATCH_SECONDS = 0.1
 _STARTING, _WAITING = Stage("starting"), Stage("waiting for another model to start")
 
@@ -30,8 +31,8 @@ class ModelPool:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.model_ids = settings.models or default_models()
         self.backend_name, self.warnings = choose_backend(settings.backend)
+        self.model_ids = settings.models or default_models(self.backend_name)
         self._checkpoint = cache(
             lambda name: Checkpoint(name, settings.limits, settings.trust_remote_code)
         )
@@ -107,12 +108,13 @@ class ModelPool:
                 return backend
             if dead := self._backends.get(family.model_id):
                 dead.close()
-            share = self._weight(family.model_id) / sum(map(self._weight, self.model_ids))
             dtype, options = self._settings.dtype, self._settings.vllm_options
             try:
                 self.stages[family.model_id] = _STARTING
+                own = self._plan()[family.model_id]
+                options = own.vllm_options if self.backend_name == "vllm" else options
                 with listening(partial(self.stages.__setitem__, family.model_id)):
-                    backend = start_backend(self.backend_name, family, dtype, share, options)
+                    backend = start_backend(self.backend_name, family, dtype, own.share, options)
             except Refusal:
                 raise
             except Exception as error:
@@ -128,11 +130,22 @@ class ModelPool:
             self._backends[family.model_id] = backend
             return backend
 
-    def _weight(self, model_id: str) -> float:
-        with suppress(Refusal):  # a model that cannot be read now may still be loaded later
-            if self.checkpoint(model_id).is_whisper:
-                return _WHISPER_WEIGHT
-        return 1
+    def max_width(self) -> int:
+        """Lower than usual if the operator says so, or the models only just fit the GPU."""
+        options = self._settings.vllm_options
+        if self.backend_name == "vllm":
+            with suppress(Refusal):  # the first request says why nothing fits
+                options = self._plan()[self.model_ids[0]].vllm_options
+        return min(MAX_WIDTH, int(options.get("max_num_seqs", MAX_ROWS)) - 1)
+
+    def _plan(self) -> dict[str, Allotment]:
+        checkpoints: dict[str, Checkpoint | None] = dict.fromkeys(self.model_ids)
+        for model_id in self.model_ids:
+            with suppress(Refusal):  # a model that cannot be read now may still be loaded later
+                checkpoints[model_id] = self.checkpoint(model_id)
+        card, settings = gpu_memory(self.backend_name), self._settings
+        allotments = plan([*checkpoints.values()], card, settings.dtype, settings.vllm_options)
+        return dict(zip(self.model_ids, allotments, strict=True))
 
     def health(self) -> dict[str, State]:
         """Never blocks. An engine that is found dead starts again in the background."""

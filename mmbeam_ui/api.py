@@ -18,11 +18,10 @@ from engine.events import Progress
 from engine.limits import Limits
 from engine.options import WIDTH_ALIASES
 from engine.received import ModelInfo
-from engine.search.schedule import MAX_STEPS, MAX_WIDTH, parse_widths
+from engine.search.schedule import MAX_STEPS, parse_widths
 from engine.stages import Stage
 from engine.threads import off_loop
 from mmbeam_ui.pacing import Event, paced
-from mmbeam_ui.settings import ServerSettings
 
 SEARCHES = "searches"  # the one queue that every kind of search waits in
 NOTE_SECONDS = 0.5
@@ -60,7 +59,7 @@ class Served(BaseModel):
     max_schedule_length: int = MAX_STEPS
 
 
-def add_api(decoder: Decoder, settings: ServerSettings) -> None:
+def add_api(decoder: Decoder) -> None:
     def add(name: str, about: str, seconds: float, drafts: int, returns: Any) -> None:
         async def search(
             media: list[FileData] | None = None,
@@ -88,7 +87,7 @@ def add_api(decoder: Decoder, settings: ServerSettings) -> None:
                 for info in decoder.describe()
             ],
             limits=decoder.limits,
-            max_width=min(MAX_WIDTH, settings.vllm.get("max_num_seqs", MAX_WIDTH + 1) - 1),
+            max_width=decoder.max_width,
         ).model_dump(mode="json")
 
     about = "Beam search over uploaded files. Returns the ranked beams and the greedy output."

@@ -99,6 +99,11 @@ class Family(ABC):
         size = checkpoint.text_config.vocab_size
         self.vocabulary = Vocabulary(tokenizer, size, self.rules.stop_tokens)
 
+    def shorten_context(self, tokens: int) -> None:
+        """To what the engine has found memory for."""
+        self.context_length = tokens
+        self.checkpoint.info = self.checkpoint.info.model_copy(update={"context_length": tokens})
+
     @abstractmethod
     def prepare(self, uploads: Sequence[Upload], options: Options) -> Job:
         """Read and check everything, so that a refusal comes before any model work. Blocks."""

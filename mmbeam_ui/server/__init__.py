@@ -75,7 +75,7 @@ def launch(decoder: Decoder, settings: ServerSettings) -> App:
     """Start serving, in the background."""
     app = App(Uploads(settings.upload_hours * 3600))
     with app:
-        add_api(decoder, settings)
+        add_api(decoder)
         add_tool(decoder, app.uploads)
         calls = add_calls(decoder)
     for call in app.fns.values():

@@ -86,9 +86,10 @@ class TorchBackend(Backend):
         self._family = family
         precision = self.runner.model.get_input_embeddings().weight.dtype
         self._token_bytes = family.checkpoint.cached_values * precision.itemsize
-        on_gpu = device.type == "cuda"
-        memory = torch.cuda.mem_get_info()[1] if on_gpu else memory_limit()
-        self._cache_budget = int(memory * memory_share / 2)
+        self._cache_budget = int(memory_limit() * memory_share / 2)
+        if device.type == "cuda":  # a third of what the weights leave is for a pass's own use
+            memory = torch.cuda.mem_get_info()[1] * memory_share
+            self._cache_budget = int((memory - self.runner.model.get_memory_footprint()) * 2 / 3)
         self._waiting: deque[_Search] = deque()
         self._active: list[_Search] = []
         self._wake = threading.Event()

@@ -116,9 +116,10 @@ def _attend_to_prompt(
 ) -> Tensor:
     length = query.shape[2]
     if not window or length <= window:
-        return scaled_dot_product_attention(
-            query, key, value, is_causal=True, scale=scale, enable_gqa=True
-        )
+        # With `enable_gqa`, float32 or an older GPU would hold every score: the length squared.
+        if (sharing := query.shape[1] // key.shape[1]) > 1:
+            key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
+        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
     parts, places = [], torch.arange(length, device=query.device)
     for start in range(0, length, window):  # so that the mask is never the prompt's size squared
         rows, seen = slice(start, start + window), slice(max(start - window, 0), start + window)

@@ -14,6 +14,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from engine.backends.torch.cache import ATTENTION, KeysValues, TreeCache
 from engine.backends.torch.cpu import can_pack, has_fast_bfloat16, pack_linears, packed
+from engine.backends.torch.gpu import choose_kernels, keep_logits_in_float32
 from engine.backends.torch.positions import rope_positions
 from engine.errors import Refusal
 from engine.models.base import Family
@@ -229,12 +230,14 @@ def load_runner(family: Family, dtype: str, device: torch.device) -> tuple[Runne
         dtype = "float32" if device.type == "cpu" else _gpu_dtype(family)
     kind = WhisperRunner if family.checkpoint.is_whisper else ChatRunner
     runner = kind(family, getattr(torch, dtype), device)
-    if device.type == "cuda" and dtype == "float32":
-        torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
+    if device.type == "cuda":
+        choose_kernels(dtype)
     if device.type == "cpu" and dtype == "float32" and can_pack():
         pack_linears(runner.decoder)
         runner.model.set_output_embeddings(packed(runner.model.get_output_embeddings()))
     runner.install()
+    if device.type == "cuda":
+        keep_logits_in_float32(runner.model.get_output_embeddings())
     return runner, "float32, bfloat16 encoder" if mixed and runner.speed_up_encoder() else dtype
 
 

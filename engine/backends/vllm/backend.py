@@ -29,6 +29,7 @@ from engine.threads import off_loop
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.1
+_SHORTEST_CONTEXT = 1024  # that is worth starting with, in place of the one asked for
 
 
 class VllmBackend(Backend):
@@ -88,6 +89,12 @@ class VllmBackend(Backend):
         cache, rows = self._config.cache_config, self._config.scheduler_config.max_num_seqs
         if spec.peak_rows > rows:
             raise Refusal(f"Width {spec.peak_rows - 1} is over this engine's limit of {rows - 1}.")
+        tokens, context = len(prompt.token_ids) + spec.max_tokens, self._family.context_length
+        if tokens > context:  # it was prepared before the engine started
+            raise Refusal(
+                f"The prompt and max_tokens come to {tokens:,} tokens, but there is memory for "
+                f"only {context:,}."
+            )
         blocks = worst_case_blocks(
             spec, len(prompt.token_ids), self._encoder_length, cache.block_size
         )
@@ -112,6 +119,7 @@ class VllmBackend(Backend):
     async def _start(self) -> None:
         self.engine = AsyncLLMEngine.from_vllm_config(self._config, disable_log_stats=True)
         try:
+            self._accept_context(self._config.model_config.max_model_len)
             await self.engine.collective_rpc("install_beam_search")
             # vLLM may send a search to any data-parallel engine, so it must fit the smallest.
             self._capacity = min(usage["capacity"] for usage in await self._usages())
@@ -119,6 +127,14 @@ class VllmBackend(Backend):
         except BaseException:
             self.engine.shutdown()
             raise
+
+    def _accept_context(self, tokens: int) -> None:
+        if tokens < min(self._family.context_length, _SHORTEST_CONTEXT):
+            raise EngineError(
+                f"there is not enough memory for more than {tokens:,} tokens of context; "
+                "free some, or ask for less with --limit tokens=N"
+            )
+        self._family.shorten_context(tokens)
 
     async def _usages(self) -> list[dict[str, int]]:
         """Of each engine. `collective_rpc` would give only the first's."""

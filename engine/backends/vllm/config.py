@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from vllm import AsyncEngineArgs
-from vllm.config import VllmConfig
+from vllm.config import ModelConfig, VllmConfig
 from vllm.platforms import current_platform
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 from engine.backends.base import MAX_ROWS
+from engine.backends.budget import BATCHES, USUAL_SHARE
+from engine.backends.host import has_nvcc
 from engine.backends.vllm.inputs import engine_modality
 from engine.errors import Refusal
 from engine.models.base import Family
@@ -23,7 +26,6 @@ _OURS = (
     "scheduler_cls",
     "worker_extension_cls",
 )
-_GPU_MEMORY = 0.85  # of the card, over all served models
 _CPU_CACHE_BYTES = 2 * 1024**3  # left alone, vLLM would take most of the machine's memory
 
 # vLLM captures no graph above 512 rows unless asked, which would be a cliff for wide searches.
@@ -45,10 +47,10 @@ def platform_settings(family: Family, dtype: str, memory_share: float) -> dict[s
         }
     return {
         "dtype": dtype,
-        "gpu_memory_utilization": _GPU_MEMORY * memory_share,
+        "gpu_memory_utilization": USUAL_SHARE * memory_share,
         "compilation_config": {"cudagraph_capture_sizes": list(_GRAPH_ROWS)},
         "max_num_seqs": MAX_ROWS,
-        "max_num_batched_tokens": MAX_ROWS + 8192,
+        "max_num_batched_tokens": MAX_ROWS + BATCHES[0].prompt_tokens,
     }
 
 
@@ -84,8 +86,11 @@ def engine_config(
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{_PACKAGE}.worker.BeamWorker",
         **platform_settings(family, dtype, memory_share),
-        **overrides,
     }
+    if graphs := settings.get("compilation_config"):
+        rows = overrides.get("max_num_seqs") or MAX_ROWS
+        graphs["cudagraph_capture_sizes"] = [*(n for n in _GRAPH_ROWS if n < rows), rows]
+    settings |= overrides
     if family.checkpoint.traits is UNLISTED:
         # vLLM's model may want its pixels in another form, and would not always say so.
         raise Refusal(
@@ -98,13 +103,26 @@ def engine_config(
             raise Refusal(f"The vLLM option {name!r:.60} cannot be used: {why}.")
     config = AsyncEngineArgs(**settings).create_engine_config()
     _check(config)
+    # This lets vLLM shorten the context to the cache that it finds room for, rather than fail.
+    config.model_config.original_max_model_len = -1
+    if not current_platform.is_cpu():  # there it would copy the head's weights at every step
+        keep_logits_in_float32(config.model_config)
     scheduling = config.scheduler_config
     scheduler = "AsyncBeamScheduler" if scheduling.async_scheduling else "BeamScheduler"
     scheduling.scheduler_cls = f"{_PACKAGE}.scheduler.{scheduler}"
-    if not family.encoder_length:  # one video may fill the context
+    if family.checkpoint.info.sees:  # one video may fill the context
         budget = max(scheduling.encoder_cache_size, family.context_length)
         scheduling.encoder_cache_size = scheduling.max_num_encoder_input_tokens = budget
     return config
+
+
+def keep_logits_in_float32(model: ModelConfig) -> None:
+    """In bfloat16, logits near 20 come in steps of 0.125, so beams would tie."""
+    quantisation = getattr(model.hf_config, "quantization_config", None) or {}
+    choice = "model" if quantisation.get("lm_head") else "float32"
+    choice = getattr(model.hf_config, "head_dtype", None) or choice
+    # A multimodal model's head is built from the text config alone.
+    model.hf_config.head_dtype = model.hf_text_config.head_dtype = choice
 
 
 def _check(config: VllmConfig) -> None:
@@ -128,3 +146,8 @@ def _check(config: VllmConfig) -> None:
     for feature, used in unsupported.items():
         if used:
             raise Refusal(f"Beam search does not run with {feature}.")
+    if config.attention_config.backend == AttentionBackendEnum.FLASHINFER and not has_nvcc():
+        raise Refusal(
+            "FlashInfer compiles its kernels with nvcc, which is not installed; "
+            "install the CUDA toolkit, or leave the attention backend to mmbeam."
+        )

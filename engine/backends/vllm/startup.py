@@ -1,17 +1,24 @@
 """What each of an engine's workers sets up before it loads the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar
 
+import torch
+from torch import Tensor
 from vllm.platforms import current_platform
+from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.worker import gpu_model_runner
-from vllm.v1.worker.gpu import cudagraph_utils
+from vllm.v1.worker.gpu import cudagraph_utils, model_runner
 from vllm.v1.worker.gpu_worker import Worker
 
+from engine.backends.budget import STEP_COPIES
+from engine.backends.host import has_nvcc
 from engine.backends.vllm.postmortem import announce, keep_first_error
 
 T = TypeVar("T")
+
+_TUNED_STEP_BYTES = 150 * 2**20  # its graphs and scratch space, which come after the profile
 
 # By the method of vLLM's worker that does the work.
 _STAGES = {
@@ -26,24 +33,49 @@ _STAGES = {
 def prepare_process() -> None:
     keep_first_error()
     for method, stage in _STAGES.items():
-        _announce_before(Worker, method, stage)
+        _before(Worker, method, _announcing(stage))
+    # These modules' only progress bars are those of their graphs.
+    gpu_model_runner.tqdm = cudagraph_utils.tqdm = _count_graphs
     if current_platform.is_cpu():
         from vllm.v1.worker.cpu_worker import CPUWorker
 
-        _announce_before(CPUWorker, "compile_or_warm_up_model", "warming up")
-    # These modules' only progress bars are those of their graphs.
-    gpu_model_runner.tqdm = cudagraph_utils.tqdm = _count_graphs
+        _before(CPUWorker, "compile_or_warm_up_model", _announcing("warming up"))
+    else:
+        _before(Worker, "init_device", lambda worker: avoid_flashinfer(worker.vllm_config))
+        for runner in (gpu_model_runner.GPUModelRunner, model_runner.GPUModelRunner):
+            _before(runner, "_dummy_sampler_run", hold_the_steps_memory)
 
 
-def _announce_before(worker: type, name: str, stage: str) -> None:
-    method = getattr(worker, name)
+def avoid_flashinfer(config: Any) -> None:
+    """vLLM prefers it on Blackwell and for an fp8 cache, but it must be compiled with nvcc.
+
+    vLLM passes over a backend that it cannot import, and takes the next that suits the layer.
+    """
+    named = config.attention_config.backend == AttentionBackendEnum.FLASHINFER
+    # Before Ada, no other backend has an fp8 cache.
+    if not (named or (config.cache_config.cache_dtype.startswith("fp8") and has_nvcc())):
+        register_backend(AttentionBackendEnum.FLASHINFER, "flashinfer_is_not_used.Backend")
+
+
+def hold_the_steps_memory(runner: Any, hidden_states: Tensor) -> None:
+    """For a moment, so that vLLM's profile sees the step's peak, and the cache leaves it room."""
+    logits = 4 * len(hidden_states) * runner.model_config.get_vocab_size()
+    hidden_states.new_empty(STEP_COPIES * logits + _TUNED_STEP_BYTES, dtype=torch.uint8)
+
+
+def _announcing(stage: str) -> Callable[..., None]:
+    return lambda *args, **kwargs: announce(stage)
+
+
+def _before(owner: type, name: str, action: Callable[..., None]) -> None:
+    method = getattr(owner, name)
 
     @wraps(method)
-    def announced(*args: Any, **kwargs: Any) -> Any:
-        announce(stage)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        action(*args, **kwargs)
         return method(*args, **kwargs)
 
-    setattr(worker, name, announced)
+    setattr(owner, name, both)
 
 
 def _count_graphs(graphs: Sequence[T], **_: Any) -> Iterator[T]:

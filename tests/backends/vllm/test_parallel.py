@@ -1,5 +1,8 @@
 """vLLM's own tensor and data parallelism give what one engine gives."""
 
+from ipaddress import ip_address
+
+import psutil
 import pytest
 import torch
 
@@ -34,4 +37,8 @@ def test_two_devices_equal_one(family, parallel, tiny, monkeypatch):
         passes = [usage.get("passes", 0) for usage in backend.call(backend._usages())]
         assert len(passes) == (2 if parallel == "data_parallel_size" else 1)
         assert all(passes)
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [each for process in processes for each in process.net_connections()]
+        addresses = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
+        assert [each for each in addresses if not ip_address(each.ip).is_loopback] == []
         wait_until(lambda: held(backend) == 0)
