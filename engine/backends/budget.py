@@ -102,11 +102,11 @@ def needs_of(
         return Needs()
     text, context = checkpoint.text_config, checkpoint.info.context_length
     size = 4 if dtype == "float32" else 2
-    weights = count_parameters(checkpoint) * size
-    if getattr(checkpoint.config, "quantization_config", None):
-        weights = checkpoint.snapshot.weights_bytes() or weights
-    elif options.get("quantization"):  # as it loads, to 8 bits or fewer
-        weights //= size
+    own_code = checkpoint.trusted and hasattr(checkpoint.config, "auto_map")
+    if own_code or getattr(checkpoint.config, "quantization_config", None):
+        weights = checkpoint.snapshot.weights_bytes()
+    else:  # vLLM can quantise them as they load, to 8 bits or fewer
+        weights = count_parameters(checkpoint) * (1 if options.get("quantization") else size)
     cards = _number(options, "tensor_parallel_size") or 1
     offloaded = (options.get("cpu_offload_gb") and _number(options, "cpu_offload_gb")) or 0
     on_card = max(weights / cards - offloaded * GIB, 0)
