@@ -60,10 +60,10 @@ def test_a_context_that_does_not_fit_is_shortened_and_nothing_is_cut(tiny):
     options = SMALL_ENGINE | {"num_gpu_blocks_override": 41, "block_size": 32}
     with Decoder(tiny("mistral"), "vllm", "float32", vllm_options=options) as decoder:
         assert decoder.describe()[0].context_length > 2000
-        with pytest.raises(Refusal, match="there is memory for only 1,280"):
+        with pytest.raises(Refusal, match="there is memory for only 1,248"):
             decode(decoder, prompt="a" * 1500, widths=1, max_tokens=2)
-        assert decoder.describe()[0].context_length == 1280
-        with pytest.raises(Refusal, match="holds at most 1,280"):
+        assert decoder.describe()[0].context_length == 1248
+        with pytest.raises(Refusal, match="holds at most 1,248"):
             decode(decoder, prompt="a" * 1500)
         assert len(decode(decoder, prompt="a" * 1000, widths=2, max_tokens=2).beams) == 2
 
