@@ -8,12 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple
 
 import psutil
-
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Table(NamedTuple):
         )
 
 
-def isolated(function: Callable[[*Args], T], *args: *Args) -> T:
+def isolated[*Args, T](function: Callable[[*Args], T], *args: *Args) -> T:
     """Run in a fresh process, so that no contender inherits another's threads or memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         return executor.submit(function, *args).result()

@@ -4,13 +4,9 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar, TypeVarTuple
-
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 
-async def off_loop(function: Callable[[*Args], T], *args: *Args) -> T:
+async def off_loop[*Args, T](function: Callable[[*Args], T], *args: *Args) -> T:
     """Like `asyncio.to_thread`, but the thread ends with its work, and Ctrl-C does not wait for it.
 
     Each thread that has used torch keeps a team of OpenMP threads. Once there are more of those

@@ -112,7 +112,7 @@ def open_container(upload: Upload) -> Iterator[InputContainer]:
             "format_whitelist": _CONTAINERS,
         }
         try:
-            with av.open("fd:", container_options=options, metadata_errors="ignore") as container:
+            with av.open("fd:", container_options=options) as container:
                 problem = "is damaged or cut short"
                 yield container
         except av.FFmpegError as error:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
@@ -44,7 +44,6 @@ class Snapshot:
                 self.folder = Path(config).parent
             else:
                 self.folder = self._ask_hub(None, _HUB_SECONDS)
-                self._download(["config.json"], "downloading the config")
 
     def fetch_processor(self) -> None:
         """The tokenizer, the processor and every other small file."""
@@ -61,7 +60,7 @@ class Snapshot:
                 self._ask_hub(self.folder.name, _SHORT_HUB_SECONDS if will_do else _HUB_SECONDS)
                 names = list(filter(_SMALL_FILE.fullmatch, self._sizes()))
                 self._download(names, "downloading the tokenizer")
-            except (OSError, httpx.HTTPError):
+            except (OSError, httpx2.HTTPError):
                 if not will_do:
                     raise
 
@@ -106,7 +105,7 @@ class Snapshot:
         return bool(names) and not self._missing(names)
 
     def _ask_hub(self, commit: str | None, seconds: float) -> Path:
-        """Proves that the Hub answers, keeps its list of the files, and gives their folder."""
+        """Proves that the Hub answers, keeps the config and file list, and gives the folder."""
         folder: Future[Any] = Future()
 
         def ask() -> None:
@@ -114,13 +113,16 @@ class Snapshot:
                 hub.model_info(self._model_id, timeout=seconds)
                 folder.set_result(
                     hub.snapshot_download(
-                        self._model_id, revision=commit, allow_patterns=[], tqdm_class=_NoBar
+                        self._model_id,
+                        revision=commit,
+                        allow_patterns="config.json",
+                        tqdm_class=_NoBar,
                     )
                 )
             except Exception as error:
                 folder.set_exception(error)
 
-        # httpx's own limit would apply to each of the Hub's addresses, and not at all to DNS.
+        # The client's own limit would apply to each request apart, and not at all to DNS.
         threading.Thread(target=ask, name="mmbeam-hub", daemon=True).start()
         return Path(folder.result(seconds))
 
@@ -144,7 +146,7 @@ class Snapshot:
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, RuntimeError, httpx.HTTPError) as error:
+        except (OSError, ValueError, RuntimeError, httpx2.HTTPError) as error:
             raise Refusal(
                 f"The model {self._model_id!r} cannot be loaded: {_problem(error)}."
             ) from error
@@ -183,7 +185,7 @@ def _problem(error: BaseException) -> str:
         return "there is no such folder, and no such model on the Hub that you may read"
     if isinstance(error, errors.OfflineModeIsEnabled):
         return "it is not downloaded, and HF_HUB_OFFLINE is set"
-    if isinstance(error, TimeoutError | httpx.TransportError):
+    if isinstance(error, TimeoutError | httpx2.TransportError):
         return "it is not downloaded, and the Hugging Face Hub cannot be reached"
     if cause := error.__cause__ or error.__context__:
         return _problem(cause)

@@ -1,20 +1,19 @@
 """Lays out the searches of one forward pass for `beam_step`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from engine.search.spec import Rules
 
-T = TypeVar("T")
-
 # A group is padded to its widest search, so the very wide are kept apart from the rest.
 _WIDE = 64
 
 
-def group_searches(searches: Iterable[T], shape: Callable[[T], tuple[Rules, int]]) -> list[list[T]]:
+def group_searches[T](
+    searches: Iterable[T], shape: Callable[[T], tuple[Rules, int]]
+) -> list[list[T]]:
     """Sort searches, by their rules and their most beams in or out, into calls of the step.
 
     One model's searches differ in their rules only on their first step, so groups are few.

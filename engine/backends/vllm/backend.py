@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from vllm import AsyncLLMEngine, SamplingParams
 from vllm.sampling_params import RequestOutputKind
@@ -25,8 +25,6 @@ from engine.models.steering import lexicon_for
 from engine.search.spec import SearchSpec
 from engine.stages import announce
 from engine.threads import off_loop
-
-T = TypeVar("T")
 
 _WATCH_SECONDS = 0.1
 _SHORTEST_CONTEXT = 1024  # that is worth starting with, in place of the one asked for
@@ -67,7 +65,7 @@ class VllmBackend(Backend):
         order = self._check(prompt, spec)
         return asyncio.run_coroutine_threadsafe(self._run(prompt, order, emit), self._loop).cancel
 
-    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    def call[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run one of the engine's coroutines on the engine's own loop, and wait for it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from vllm.v1.worker.gpu_worker import Worker
 from engine.backends.budget import STEP_COPIES
 from engine.backends.host import has_nvcc
 from engine.backends.vllm.postmortem import announce, keep_first_error
-
-T = TypeVar("T")
 
 _TUNED_STEP_BYTES = 150 * 2**20  # its graphs and scratch space, which come after the profile
 
@@ -78,7 +76,7 @@ def _before(owner: type, name: str, action: Callable[..., None]) -> None:
     setattr(owner, name, both)
 
 
-def _count_graphs(graphs: Sequence[T], **_: Any) -> Iterator[T]:
+def _count_graphs[T](graphs: Sequence[T], **_: Any) -> Iterator[T]:
     for number, graph in enumerate(graphs, 1):
         announce(f"capturing CUDA graph {number} of {len(graphs)}")
         yield graph
