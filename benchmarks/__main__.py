@@ -1,6 +1,7 @@
 """Times mmbeam and its peers on the same inputs, and prints tables of ratios."""
 
 import argparse
+import json
 import os
 import platform
 import tempfile
@@ -14,11 +15,11 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import torch
 
-from benchmarks import interfaces, options, serving, speech, vision
+from benchmarks import interfaces, options, serving, speech, step, vision
 from benchmarks.harness import Table, isolated
 from benchmarks.shapes import SHAPES
 
-SUITES = ("serving", "speech", "vision", "options", "interfaces")
+SUITES = ("serving", "step", "speech", "vision", "options", "interfaces")
 
 
 def main() -> None:
@@ -32,7 +33,14 @@ def main() -> None:
     )
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="for serving")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--json", action="store_true", help="for step alone: print its counts")
     arguments = parser.parse_args()
+    if arguments.json:
+        if list(arguments.suites) != ["step"]:
+            parser.error("--json goes with --suites step")
+        with tempfile.TemporaryDirectory() as folder:
+            print(json.dumps(isolated(step.measure, Path(folder))))
+        return
 
     gpu = isolated(torch.cuda.get_device_name, 0) if torch.cuda.is_available() else "no GPU"
     vectors = torch.backends.cpu.get_cpu_capability()
@@ -41,6 +49,7 @@ def main() -> None:
         scratch, repeats = Path(folder), arguments.repeats
         suites: dict[str, Callable[[], list[Table]]] = {
             "serving": lambda: serving.run(scratch, arguments.shapes, repeats, arguments.peers),
+            "step": lambda: [step.table(isolated(step.measure, scratch))],
             "speech": lambda: speech.run(scratch, arguments.clips),
             "vision": lambda: vision.run(repeats),
             "options": lambda: options.run(repeats),

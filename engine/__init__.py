@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from engine.errors import EngineError, Refusal
 
 if TYPE_CHECKING:
+    from engine.backends.base import TunedPath
     from engine.decoder import Decoder
     from engine.events import Draft, Loading, Node, Prepared, Step
     from engine.options import Options
@@ -26,6 +27,7 @@ __all__ = [
     "Result",
     "Stage",
     "Step",
+    "TunedPath",
 ]
 
 # Imported on first use, so that `mmbeam --help` and vLLM's processes load only what they need.
@@ -33,6 +35,7 @@ _MODULES = {
     "Decoder": "decoder",
     "Options": "options",
     "Stage": "stages",
+    "TunedPath": "backends.base",
     **dict.fromkeys(("Draft", "Loading", "Node", "Prepared", "Step"), "events"),
     **dict.fromkeys(("Beam", "Output", "Result"), "result"),
 }

@@ -25,7 +25,7 @@ from engine.stages import Stage
 from engine.threads import off_loop
 
 if TYPE_CHECKING:  # these import torch, which takes seconds that a refusal should not wait for
-    from engine.backends.base import Backend
+    from engine.backends.base import Backend, TunedPath
     from engine.models.base import Family
     from engine.models.prompt import Prompt
     from engine.pool import ModelPool
@@ -90,6 +90,10 @@ class Decoder:
     def stages(self) -> dict[str, Stage]:
         """How far each model that is starting has come. Never blocks."""
         return dict(self._pool.stages) if self._pool else {}
+
+    def tuned(self) -> dict[str, dict[str, TunedPath]]:
+        """For each running vLLM engine, which of its faster paths are in use. Never blocks."""
+        return self._pool.tuned() if self._pool else {}
 
     def load(self) -> None:
         """Start every model now, and not on its first use. Blocks."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from engine.backends.base import MAX_ROWS, Backend
+from engine.backends.base import MAX_ROWS, Backend, TunedPath
 from engine.backends.budget import Allotment, plan
 from engine.backends.select import choose_backend, default_models, gpu_memory, start_backend
 from engine.errors import EngineError, Refusal, short_cause
@@ -157,6 +157,10 @@ class ModelPool:
         for starting in list(self.stages):
             states[starting] = "down" if starting in self._backends else "loading"
         return states
+
+    def tuned(self) -> dict[str, dict[str, TunedPath]]:
+        backends = list(self._backends.items())
+        return {model_id: dict(backend.tuned) for model_id, backend in backends if backend.tuned}
 
     def _restart(self, model_id: str) -> None:
         with suppress(Refusal, EngineError):  # it stays down, and the next request says why

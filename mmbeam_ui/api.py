@@ -13,7 +13,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from engine import Decoder, EngineError, Loading, Options, Prepared, Refusal, Result, Step
+from engine import (
+    Decoder,
+    EngineError,
+    Loading,
+    Options,
+    Prepared,
+    Refusal,
+    Result,
+    Step,
+    TunedPath,
+)
 from engine.events import Progress
 from engine.limits import Limits
 from engine.options import WIDTH_ALIASES
@@ -27,6 +37,7 @@ SEARCHES = "searches"  # the one queue that every kind of search waits in
 NOTE_SECONDS = 0.5
 _DRAFT_SECONDS, _DRAFTS = 0.1, 8
 _STAGES = TypeAdapter(dict[str, Stage])
+_TUNED = TypeAdapter(dict[str, dict[str, TunedPath]])
 
 Json = dict[str, Any]
 
@@ -113,6 +124,8 @@ def health_route(decoder: Decoder) -> Route:
             answer["models"] = states
             if stages := decoder.stages():
                 answer["stages"] = _STAGES.dump_python(stages, exclude_none=True)
+            if tuned := decoder.tuned():
+                answer["tuned"] = _TUNED.dump_python(tuned)
         return JSONResponse(answer, 503 if down else 200)
 
     return Route("/health", health)

@@ -75,6 +75,15 @@ def server(task: Task) -> None:
     MainJob(task).run()
 
 
+def step(task: Task) -> None:
+    from benchmarks.step import measure
+
+    task.scratch.mkdir(exist_ok=True)
+    counts = measure(task.scratch)
+    note = f"{counts['launches']} launches, and {counts['prompt_reads']} reads of the prompt."
+    task.journal.add("step", "counts", "passed", note, **counts)
+
+
 def benchmark(task: Task) -> None:
     from benchmarks import serving
 
@@ -95,6 +104,7 @@ STEPS: dict[str, Callable[[Task], None]] = {
     "tests": tests,
     "server": server,
     "benchmark": benchmark,
+    "step": step,
 }
 
 if __name__ == "__main__":

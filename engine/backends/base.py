@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
 from typing import ClassVar, Literal
 
 from engine.models.prompt import Prompt
@@ -18,12 +20,22 @@ MAX_ROWS = MAX_WIDTH + 128
 Emit = Callable[[Record | Exception | None], None]
 
 
+@dataclass(frozen=True)
+class TunedPath:
+    """Whether a faster way to do part of a pass is in use, and if not, why."""
+
+    on: bool
+    detail: str
+    failed: bool = False  # its check at start, so the plain way is in use
+
+
 class Backend(ABC):
     """Runs in its own thread, so a slow reader never slows it and any event loop can use it."""
 
     name: ClassVar[Literal["vllm", "torch"]]
     device: str
     dtype: str
+    tuned: Mapping[str, TunedPath] = MappingProxyType({})
 
     async def search(self, prompt: Prompt, spec: SearchSpec) -> AsyncGenerator[Record]:
         """Each step's record. Closing the generator aborts the search."""

@@ -7,7 +7,7 @@ Ties go to the better-ranked parent, then to the lower token id, on every device
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -45,6 +45,46 @@ class Choices(NamedTuple):
         return cls(packed[:, 0].long(), packed[:, 1].long(), logprobs, totals)
 
 
+class Logprobs(Protocol):
+    """A pass's log-probabilities, with banned tokens at -inf. Ranking reads very few of them."""
+
+    @property
+    def vocabulary(self) -> int: ...
+
+    def peaks(self, rows: Tensor) -> Tensor:
+        """The greatest value in each chunk of these rows: [*rows.shape, chunks]."""
+
+    def read(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """`rows` broadcasts to `tokens`. The last chunk may run past the vocabulary: -inf there."""
+
+
+class Dense:
+    """`Logprobs` that are all written out, as [R, V]."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values, self.vocabulary = values, values.shape[1]
+
+    def peaks(self, rows: Tensor) -> Tensor:
+        whole, rest = divmod(self.vocabulary, CHUNK)
+        peaks = self._values[:, : whole * CHUNK].unflatten(1, (whole, CHUNK)).amax(-1)
+        if rest:
+            peaks = torch.cat((peaks, self._values[:, -rest:].amax(-1, keepdim=True)), dim=1)
+        return peaks[rows]
+
+    def read(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        values = self._values[rows, tokens.clamp(max=self.vocabulary - 1)]
+        return values.masked_fill_(tokens >= self.vocabulary, -torch.inf)
+
+
+class Masks(NamedTuple):
+    """`Rules`, on the device."""
+
+    stop_count: int
+    is_stop: Tensor  # [V]
+    is_banned: Tensor  # [V]
+    banned_ids: Tensor
+
+
 def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: Rules) -> Choices:
     """Choose the next tokens.
 
@@ -52,63 +92,66 @@ def beam_step(logits: Tensor, rows: Tensor, totals: Tensor, width: int, rules: R
     rows:   [S, 1 + P], each search's rows of `logits`: greedy's, then the beams' by rank.
     totals: [S, 1 + P], their summed log-probabilities, in float32.
     """
-    logprobs = masked_logprobs(logits, rules)
-    vocabulary = logprobs.shape[1]
-    _, is_stop = _masks(rules, vocabulary, logits.device)
+    masks = masks_for(rules, logits.shape[1], logits.device)
+    return select(Dense(masked_logprobs(logits, rules)), rows, totals, width, masks)
+
+
+def select(logprobs: Logprobs, rows: Tensor, totals: Tensor, width: int, masks: Masks) -> Choices:
+    """`beam_step`, once the pass over the logits is done."""
+    vocabulary, peaks = logprobs.vocabulary, logprobs.peaks(rows)
 
     # Each beam can offer every stop token, so this many pairs always hold `width` that live on.
-    beams = rows.shape[1] - 1
-    count = width + beams * len(rules.stop_tokens)
-    pairs = best_pairs(logprobs, rows[:, 1:], totals[:, 1:], count)
+    count = width + (rows.shape[1] - 1) * masks.stop_count
+    pairs = best_pairs(logprobs, peaks[:, 1:], rows[:, 1:], totals[:, 1:], count)
     living = pairs[:, :width]
-    if rules.stop_tokens:
-        stops = is_stop[pairs % vocabulary] & (pairs >= 0)
+    if masks.stop_count:
+        stops = masks.is_stop[pairs % vocabulary] & (pairs >= 0)
         order = stops.argsort(dim=1, stable=True)[:, :width]
         living = pairs.gather(1, order)
 
+    tokens = _tokens_of(peaks[:, 0].argmax(-1, keepdim=True))
+    greedy = tokens.gather(1, logprobs.read(rows[:, :1], tokens).argmax(-1, keepdim=True))
     # Greedy is rank -1, just before the beams in `rows`, so one look-up scores every column.
-    greedy = logprobs[rows[:, 0]].argmax(-1, keepdim=True)
     pairs = torch.cat((greedy - vocabulary, living, pairs[:, :width]), dim=1)
     missing = pairs == _MISSING
     pairs = pairs.masked_fill(missing, 0)
     parents, tokens = pairs // vocabulary, pairs % vocabulary
     columns = parents + 1
-    chosen = logprobs[rows.gather(1, columns), tokens].masked_fill(missing, -torch.inf)
+    chosen = logprobs.read(rows.gather(1, columns), tokens).masked_fill(missing, -torch.inf)
     return Choices(parents, tokens, chosen, totals.gather(1, columns) + chosen)
 
 
 def masked_logprobs(logits: Tensor, rules: Rules) -> Tensor:
     logprobs = logits.log_softmax(-1, dtype=torch.float32)
-    banned, _ = _masks(rules, logits.shape[1], logits.device)
-    return logprobs if banned is None else logprobs.index_fill_(1, banned, -torch.inf)
+    banned = masks_for(rules, logits.shape[1], logits.device).banned_ids
+    return logprobs.index_fill_(1, banned, -torch.inf) if len(banned) else logprobs
 
 
-def best_pairs(logprobs: Tensor, rows: Tensor, totals: Tensor, count: int) -> Tensor:
+def best_pairs(
+    logprobs: Logprobs, peaks: Tensor, rows: Tensor, totals: Tensor, count: int
+) -> Tensor:
     """The best `count` (beam, token) pairs in order, as `rank * V + token`: [S, count].
 
-    They can only lie in the `count` chunks with the best maxima, so the vocabulary is read once
+    They can only lie in the `count` chunks with the best `peaks`, so the vocabulary is read once
     and never sorted. Where there are too few pairs, the rest are negative.
     """
-    vocabulary, device = logprobs.shape[1], logprobs.device
-    whole, rest = divmod(vocabulary, CHUNK)
-    peaks = logprobs[:, : whole * CHUNK].unflatten(1, (whole, CHUNK)).amax(-1)
-    if rest:
-        peaks = torch.cat((peaks, logprobs[:, -rest:].amax(-1, keepdim=True)), dim=1)
-    per_row = peaks.shape[1]
-    peaks = (peaks[rows] + totals[..., None]).flatten(1)  # [S, P * chunks]
-    best = _rank(peaks, torch.arange(peaks.shape[1], device=device), count)[..., None] & _INDEX
+    per_row = peaks.shape[2]
+    peaks = (peaks + totals[..., None]).flatten(1)  # [S, P * chunks]
+    places = torch.arange(peaks.shape[1], device=peaks.device)
+    best = _rank(peaks, places, count)[..., None] & _INDEX
 
-    ranks = best // per_row  # [S, count, 1]
-    tokens = torch.add(torch.arange(CHUNK, device=device), best % per_row, alpha=CHUNK)
-    parents = rows[..., None].gather(1, ranks)
-    scores = logprobs[parents, tokens.clamp(max=vocabulary - 1) if rest else tokens]
+    ranks, tokens = best // per_row, _tokens_of(best % per_row)  # [S, count, 1 and CHUNK]
+    scores = logprobs.read(rows[..., None].gather(1, ranks), tokens)
     scores += totals[..., None].gather(1, ranks)
-    if rest:
-        scores.masked_fill_(tokens >= vocabulary, -torch.inf)
-    keys = _rank(scores.flatten(1), tokens.add_(ranks, alpha=vocabulary).flatten(1), count)
+    pairs = tokens.add_(ranks, alpha=logprobs.vocabulary)
+    keys = _rank(scores.flatten(1), pairs.flatten(1), count)
     found = torch.where(keys < _IMPOSSIBLE, keys & _INDEX, _MISSING)
     short = count - found.shape[1]
     return pad(found, (0, short), value=_MISSING) if short else found
+
+
+def _tokens_of(chunks: Tensor) -> Tensor:
+    return torch.add(torch.arange(CHUNK, device=chunks.device), chunks, alpha=CHUNK)
 
 
 def _rank(scores: Tensor, indices: Tensor, count: int) -> Tensor:
@@ -122,15 +165,15 @@ def _rank(scores: Tensor, indices: Tensor, count: int) -> Tensor:
 
 
 @lru_cache(maxsize=32)
-def _masks(rules: Rules, vocabulary: int, device: torch.device) -> tuple[Tensor | None, Tensor]:
-    """The banned token ids, and a [V] flag for stop tokens."""
-    banned = set(rules.banned)
-    if rules.allowed is not None:
-        banned |= set(range(vocabulary)) - rules.allowed
-    is_stop = torch.zeros(vocabulary, dtype=torch.bool)
+def masks_for(rules: Rules, vocabulary: int, device: torch.device) -> Masks:
+    is_stop, is_banned = torch.zeros((2, vocabulary), dtype=torch.bool)
     is_stop[list(rules.stop_tokens)] = True
-    ids = upload(torch.tensor(sorted(banned)), device) if banned else None
-    return ids, upload(is_stop, device)
+    if rules.allowed is not None:
+        is_banned[:] = True
+        is_banned[list(rules.allowed)] = False
+    is_banned[list(rules.banned)] = True
+    tensors = is_stop, is_banned, is_banned.nonzero()[:, 0]
+    return Masks(len(rules.stop_tokens), *(upload(tensor, device) for tensor in tensors))
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

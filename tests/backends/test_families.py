@@ -9,6 +9,7 @@ import soundfile
 import torch
 from PIL import Image
 
+from benchmarks.gpu_path import async_scheduling
 from engine import Decoder
 from tests.checks import (
     abandon,
@@ -22,7 +23,7 @@ from tests.checks import (
     held,
     wait_until,
 )
-from tests.engines import SMALL_ENGINE, async_scheduling, needs_vllm
+from tests.engines import SMALL_ENGINE, needs_vllm
 from tests.oracles import IMAGE, SPEECH, Asking
 
 QUESTION = "What is in this, and what happens?"

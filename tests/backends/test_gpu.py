@@ -57,6 +57,10 @@ def case(shape, backend, tmp_path, monkeypatch):
     return start
 
 
+def assert_no_tuned_path_failed(decoder):
+    assert [path for path in backend_of(decoder).tuned.values() if path.failed] == []
+
+
 def test_float32_equals_transformers_and_the_reference(case, device):
     with case("float32") as (decoder, media, options, oracle):
         constant, varied = decode_together(
@@ -67,6 +71,7 @@ def test_float32_equals_transformers_and_the_reference(case, device):
             ],
         )
         assert constant.device == device
+        assert_no_tuned_path_failed(decoder)
         assert_beams(constant.beams, oracle.generate(5, 40))
         assert_matches_reference(varied, oracle, oracle.spec((4, 32, 2, 16), 8))
         assert_steering_equals_the_reference(decoder, media, oracle, **options)
@@ -82,3 +87,4 @@ def test_the_default_precision_scores_each_beam_near_float32(case, device):
             for output in (result.greedy, *result.beams[:: len(result.beams) // 6]):
                 expected = oracle.rescore(output.token_ids)
                 assert output.token_logprobs == pytest.approx(expected, abs=0.5)
+        assert_no_tuned_path_failed(decoder)

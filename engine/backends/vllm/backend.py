@@ -1,6 +1,7 @@
 """The frontend: one AsyncLLMEngine request for each search."""
 
 import asyncio
+import logging
 import threading
 import uuid
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import Any
 from vllm import AsyncLLMEngine, SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
-from engine.backends.base import Backend, Emit
+from engine.backends.base import Backend, Emit, TunedPath
 from engine.backends.vllm import wire
 from engine.backends.vllm.config import engine_config
 from engine.backends.vllm.inputs import Inputs
@@ -102,7 +103,7 @@ class VllmBackend(Backend):
                 f"cache blocks, but this engine has {self._capacity:,}; "
                 "lower the widths or max_tokens."
             )
-        return wire.Order(spec, blocks)
+        return wire.Order(spec, blocks, self._encoder_length)
 
     def _watch_start(self) -> None:
         start = asyncio.run_coroutine_threadsafe(self._start(), self._loop)
@@ -118,7 +119,8 @@ class VllmBackend(Backend):
         self.engine = AsyncLLMEngine.from_vllm_config(self._config, disable_log_stats=True)
         try:
             self._accept_context(self._config.model_config.max_model_len)
-            await self.engine.collective_rpc("install_beam_search")
+            paths, *_ = await self.engine.collective_rpc("install_beam_search")
+            self._report({name: TunedPath(**path) for name, path in paths.items()})
             # vLLM may send a search to any data-parallel engine, so it must fit the smallest.
             self._capacity = min(usage["capacity"] for usage in await self._usages())
             self._inputs = Inputs(self._family, self.engine.renderer, self._config.model_config)
@@ -133,6 +135,15 @@ class VllmBackend(Backend):
                 "free some, or ask for less with --limit tokens=N"
             )
         self._family.shorten_context(tokens)
+
+    def _report(self, paths: dict[str, TunedPath]) -> None:
+        self.tuned = paths
+        for name, path in paths.items():
+            if path.failed:
+                logging.getLogger("mmbeam").warning(
+                    "%s runs without the tuned path %r, which failed its check: %s.",
+                    *(self._family.model_id, name, path.detail),
+                )
 
     async def _usages(self) -> list[dict[str, int]]:
         """Of each engine. `collective_rpc` would give only the first's."""

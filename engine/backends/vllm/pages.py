@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.kv_cache_interface import (
     CrossAttentionSpec,
     FullAttentionSpec,
@@ -38,11 +39,8 @@ def copy_blocks(pages: Tensor, sources: Tensor, targets: Tensor) -> None:
 
     Both are [rows, blocks]. No target of a copy is the source of one, so order does not matter.
     """
-    if pages.is_cuda:
-        from engine.backends.vllm.copy_kernel import copy_blocks_on_device
-
-        copy_blocks_on_device(pages, sources, targets)
-        return
     differs = sources != targets
-    for source, target in zip(sources[differs].tolist(), targets[differs].tolist(), strict=True):
+    with gpu_sync_allowed():
+        pairs = torch.stack((sources[differs], targets[differs]), dim=1).tolist()
+    for source, target in pairs:
         pages[:, target] = pages[:, source]

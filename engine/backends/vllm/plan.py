@@ -24,10 +24,13 @@ class SearchPlan:
     seats: NDArray[np.int64]  # by slot
     blocks: NDArray[np.int64]  # [slots of this pass or the previous, own blocks so far]
     filled_blocks: int  # how many of those columns hold anything before this pass
+    prompt_length: int
+    encoder_length: int  # of what cross-attention reads, or 0
     step: int
     width: int
     rules: Rules
     spec: SearchSpec | None = None  # sent once, at the first step of a steered search
+    chosen: NDArray[np.int32] | None = None  # after a steered step, its record for these rows
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,9 @@ class PassPlan:
     groups: list[list[SearchPlan]]  # each is one call of the beam step
     blocks_in_use: int
 
-
-def group_width(group: list[SearchPlan]) -> int:
-    return max(1, *(plan.width for plan in group))
+    @property
+    def searches(self) -> list[SearchPlan]:
+        return [plan for group in self.groups for plan in group]
 
 
 def first_own_block(prompt_length: int, block_size: int) -> int:

@@ -53,6 +53,11 @@ class Rows:
         return self._follows_record and len(self.tree.records) < self._step
 
     @property
+    def runs_ahead(self) -> bool:
+        """Whether its next pass can be scheduled before the one in flight is done."""
+        return not self.order.spec.steering.applies_at(max(self._step - 1, 0))
+
+    @property
     def _follows_record(self) -> bool:
         """After a steered step, the next pass has rows only for the beams that it left alive."""
         return self._step > 0 and self.order.spec.steering.applies_at(self._step - 1)
@@ -62,8 +67,11 @@ class Rows:
         spec, step, before = self.order.spec, self._step, self._in_batch
         searching = not self.tree.beams_done
         count = 1 + spec.width(step - 1) if step and searching else 1
+        chosen = None
         if self._follows_record:
-            count = min(count, self.tree.records[step - 1].live.stop)
+            record = self.tree.records[step - 1]
+            count = min(count, record.live.stop)
+            chosen = record.data[:4, :count]
         columns = self._columns(step)
         self._allocate(count, columns)
 
@@ -83,10 +91,13 @@ class Rows:
             seats=self.seats,
             blocks=self._table[: max(before, count), :columns].copy(),
             filled_blocks=self._columns(step - 1),
+            prompt_length=self.leader.num_prompt_tokens,
+            encoder_length=self.order.encoder_length,
             step=step,
             width=spec.width(step) if searching else 0,
             rules=spec.rules_at(step),
             spec=spec if step == 0 and spec.steering.applies_at(0) else None,
+            chosen=chosen,
         )
 
     def release(self) -> list[str]:

@@ -55,6 +55,9 @@ class BeamScheduler(Scheduler):
             if not self.requests[leader].is_prefill_chunk
         ]
         plans = [self._widen(rows, output) for rows in stepping]
+        # The V2 runner keeps this order, and shared attention needs each search's rows together.
+        decoding = dict.fromkeys((row for plan in plans if plan.step for row in plan.row_ids), 1)
+        output.num_scheduled_tokens = decoding | output.num_scheduled_tokens
         groups = group_searches(plans, lambda p: (p.rules, max(p.width, len(p.row_ids) - 1)))
         wire.attach_plan(
             output, PassPlan(groups, self._capacity - self._pool.get_num_free_blocks())
@@ -64,9 +67,10 @@ class BeamScheduler(Scheduler):
     def update_from_output(
         self, scheduler_output: SchedulerOutput, model_runner_output: ModelRunnerOutput
     ) -> dict[int, EngineCoreOutputs]:
-        plan, logprobs = wire.attached_plan(scheduler_output), model_runner_output.logprobs
-        pairs = wire.records_from_logprobs(logprobs, plan) if logprobs else ()
-        records = {search.row_ids[0]: record for search, record in pairs}
+        records = wire.attached_records(model_runner_output)
+        for leader, record in records.items():  # the prefix cache hashes a leader's tokens
+            row = model_runner_output.req_id_to_index[leader]
+            model_runner_output.sampled_token_ids[row] = [int(record.tokens[0])]
 
         # A search that has ended or was aborted gets no output, so a step run ahead is dropped.
         outputs = super().update_from_output(scheduler_output, model_runner_output)
@@ -113,10 +117,20 @@ class BeamScheduler(Scheduler):
 
 
 class AsyncBeamScheduler(BeamScheduler, AsyncScheduler):
-    """Schedules the next pass while the device is still on this one."""
+    """Schedules the next pass while the device is still on this one.
+
+    A steered search needs this pass's record first, so it sits out the next.
+    """
+
+    def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
+        for rows in self._admitted.values():
+            if rows.awaits_record:
+                rows.leader.next_decode_eligible_step = self.current_step + 2
+        return super().schedule(*args, **kwargs)
 
     def has_requests(self) -> bool:
-        # The engine then collects the pass in flight before it asks for another. Little is lost,
-        # since a steered step has made the host wait for that pass already.
-        waiting = any(rows.awaits_record for rows in self._admitted.values())
-        return not waiting and super().has_requests()
+        # With only steered searches, the engine collects the pass in flight before it asks for
+        # another, so that they keep stepping together.
+        searches = self._admitted.values()
+        stalled = any(s.awaits_record for s in searches) and not any(s.runs_ahead for s in searches)
+        return not stalled and super().has_requests()

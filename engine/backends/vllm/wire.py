@@ -2,7 +2,7 @@
 
 frontend -> scheduler   `SamplingParams.extra_args`
 scheduler -> worker     an attribute of `SchedulerOutput`
-worker -> scheduler     the sampler's log-probability tensors, which vLLM copies without waiting
+worker -> scheduler     an attribute of `ModelRunnerOutput`
 scheduler -> frontend   the leader's new token ids
 """
 
@@ -12,11 +12,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from vllm.v1.core.sched.output import SchedulerOutput
-from vllm.v1.outputs import LogprobsLists, LogprobsTensors
+from vllm.v1.outputs import ModelRunnerOutput
 
-from engine.backends.vllm.plan import PassPlan, SearchPlan, group_width
+from engine.backends.vllm.plan import PassPlan
 from engine.search.record import Record
 from engine.search.spec import SearchSpec
 from engine.search.steering.text import Lexicon
@@ -28,6 +27,7 @@ _KEY = "mmbeam"
 class Order:
     spec: SearchSpec
     worst_case_blocks: int
+    encoder_length: int = 0
 
 
 def order_to_args(order: Order) -> dict[str, Any]:
@@ -56,24 +56,13 @@ def attached_plan(output: SchedulerOutput) -> PassPlan:
     return plan
 
 
-def choices_to_logprobs(groups: Sequence[torch.Tensor]) -> LogprobsTensors | None:
-    if not groups:
-        return None
-    flat = torch.cat([packed.flatten() for packed in groups])
-    return LogprobsTensors(flat, flat[:0], flat[:0])
+def attach_records(output: ModelRunnerOutput, records: dict[str, Record]) -> None:
+    setattr(output, _KEY, records)
 
 
-def records_from_logprobs(
-    logprobs: LogprobsLists, plan: PassPlan
-) -> Iterator[tuple[SearchPlan, Record]]:
-    start = 0
-    for group in plan.groups:
-        fields = 5 if group[0].rules.steered else 4
-        size = fields * (1 + 2 * group_width(group))
-        for search in group:
-            packed = logprobs.logprob_token_ids[start : start + size].reshape(fields, -1)
-            yield search, Record.cut(packed, search.width)
-            start += size
+def attached_records(output: ModelRunnerOutput) -> dict[str, Record]:
+    """By their leaders. A pass that runs no model has none."""
+    return getattr(output, _KEY, {})
 
 
 def record_to_tokens(record: Record) -> list[int]:

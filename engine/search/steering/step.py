@@ -17,7 +17,7 @@ from engine.search.batch import padded
 from engine.search.spec import Rules
 from engine.search.steering.grammars import Allowed
 from engine.search.steering.guide import Guide, Pair
-from engine.search.step import best_pairs, masked_logprobs, upload
+from engine.search.step import Dense, best_pairs, masked_logprobs, upload
 
 _SPARE = 8  # pairs read at first, beyond three for each slot
 _GROWTH = 8  # of that number, each time a guide has turned down too many
@@ -125,7 +125,8 @@ def _ranked(
     """Each search's pairs by `offset + score`. `count` are read now, and more on demand."""
     shifts = np.max(offsets + reach, axis=1, initial=0)  # `best_pairs` takes no positive sum
     lowered, vocabulary = (offsets - shifts[:, None]).astype(np.float32), scores.shape[1]
-    pairs = best_pairs(scores, rows, _send(scores, lowered), count)
+    dense = Dense(scores)
+    pairs = best_pairs(dense, dense.peaks(rows), rows, _send(scores, lowered), count)
     known = pairs.clamp(min=0)
     places = rows.gather(1, known // vocabulary), known % vocabulary
     values = torch.stack((scores[places], logprobs[places])).cpu().numpy()

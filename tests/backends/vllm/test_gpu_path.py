@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.gpu_path import async_scheduling
 from engine import Decoder
 from tests.checks import (
     abandon,
@@ -15,7 +16,7 @@ from tests.checks import (
     steps_of,
     wait_until,
 )
-from tests.engines import async_scheduling, needs_vllm
+from tests.engines import needs_vllm
 from tests.oracles import IMAGE, SMOLVLM, SPEECH, WHISPER, Hearing, Seeing
 
 pytestmark = [

@@ -2,20 +2,22 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from importlib.machinery import PathFinder
+from typing import Any
 
 
-def keep_async_scheduling(platform):
+def keep_async_scheduling(platform: Any) -> Any:
     update = platform.check_and_update_config
 
-    def check_and_update_config(config):
+    def check_and_update_config(config: Any) -> None:
         update(config)
         config.scheduler_config.async_scheduling = True
 
     return staticmethod(check_and_update_config)
 
 
-def after_import(module):
+def after_import(module: Any) -> None:
     if module.__name__ == "vllm.platforms.cpu":
         module.CpuPlatform.check_and_update_config = keep_async_scheduling(module.CpuPlatform)
     elif os.environ.get("TRITON_INTERPRET") == "1":
@@ -24,12 +26,17 @@ def after_import(module):
 
 class Finder:
     @staticmethod
-    def find_spec(name, path, target=None):
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> Any:
         if name not in ("vllm.platforms.cpu", "vllm.triton_utils.importing"):
             return None
-        spec = PathFinder.find_spec(name, path)
+        spec: Any = PathFinder.find_spec(name, path)
         run = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (run(module), after_import(module))
+
+        def run_and_patch(module: Any) -> None:
+            run(module)
+            after_import(module)
+
+        spec.loader.exec_module = run_and_patch
         return spec
 
 

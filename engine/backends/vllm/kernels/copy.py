@@ -4,7 +4,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_WORDS_AT_ONCE = 2048
+from engine.backends.vllm.kernels import INTERPRETED
+
+_WORDS_AT_ONCE = 1 << 15 if INTERPRETED else 2048
 
 
 @triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["sources", "targets"])
@@ -42,5 +44,5 @@ def copy_blocks_on_device(pages: Tensor, sources: Tensor, targets: Tensor) -> No
         pages.stride(0),
         pages.stride(1),
         words,
-        _WORDS_AT_ONCE,
+        min(_WORDS_AT_ONCE, triton.next_power_of_2(words)),
     )
