@@ -244,7 +244,7 @@ class SharedAttention:
 
 
 def _cores_and_generation(device: torch.device) -> tuple[int, int]:
-    if device.type != "cuda":  # the interpreter stands in for a small, recent card
-        return 8, 8
+    if device.type != "cuda":
+        return 1 if INTERPRETED else 8, 8
     card = torch.cuda.get_device_properties(device)
     return card.multi_processor_count, card.major
