@@ -91,7 +91,7 @@ class Decoder:
         """How far each model that is starting has come. Never blocks."""
         return dict(self._pool.stages) if self._pool else {}
 
-    def tuned(self) -> dict[str, dict[str, TunedPath]]:
+    def tuned(self) -> "dict[str, dict[str, TunedPath]]":
         """For each running vLLM engine, which of its faster paths are in use. Never blocks."""
         return self._pool.tuned() if self._pool else {}
 

@@ -112,22 +112,23 @@ class Seeing(Oracle):
         text = processor.apply_chat_template(turns, add_generation_prompt=True)
         inputs = processor(text=[text], return_tensors="pt", **media)
         self.prompt, self.pixels = inputs.input_ids[0].tolist(), inputs.get("pixel_values")
-        self.seen = (
-            self.model.model.get_image_features(self.pixels).pooler_output if paths else None
-        )
+        self.seen = self.model.model.get_image_features(self.pixels).pooler_output if paths else []
 
-    def media(self, rows):
-        return {} if self.seen is None else {"image_hidden_states": self.seen.repeat(rows, 1, 1)}
+    def embeddings(self, ids):
+        """The model would run its vision encoder once for each beam, so it is given the output."""
+        embeddings = self.model.get_input_embeddings()(ids)
+        if self.seen:
+            places = torch.tensor(self.prompt) == self.model.config.image_token_id
+            embeddings[:, places.nonzero()[:, 0]] = torch.cat(self.seen)
+        return embeddings
 
     def logits(self, ids, last):
-        return self.model(ids, **self.media(len(ids)), use_cache=False, logits_to_keep=last).logits
+        inputs = {"inputs_embeds": self.embeddings(ids), "logits_to_keep": last}
+        return self.model(**inputs, use_cache=False).logits
 
     def generate_inputs(self, width):
-        # `generate` would run the vision encoder once for each beam, so it is given the output.
-        embeddings = self.model.get_input_embeddings()(ids := self.with_prompt([()]))
-        if self.seen is not None:
-            embeddings = self.model.model.inputs_merger(ids, embeddings, self.seen)
-        return {"input_ids": ids, "inputs_embeds": embeddings}
+        ids = self.with_prompt([()])
+        return {"input_ids": ids, "inputs_embeds": self.embeddings(ids)}
 
 
 class Asking(Oracle):

@@ -211,7 +211,8 @@ class ChatRunner(Runner):
         with torch.autocast("cpu", torch.bfloat16, enabled=self._mixed):
             batches = pixel_values.split(1 if pixel_values.is_cpu else 32)
             seen = [self._see(batch, *args, **kwargs).pooler_output for batch in batches]
-        return BaseModelOutputWithPooling(pooler_output=torch.cat(seen).to(self._dtype))
+        features = [each.to(self._dtype) for batch in seen for each in batch]
+        return BaseModelOutputWithPooling(pooler_output=features)
 
 
 @torch.no_grad()
