@@ -17,7 +17,7 @@ from engine.media.video import read_video
 from engine.search.spec import Rules, SearchSpec
 from engine.settings import CPU_MODELS
 
-WHISPER, SMOLVLM = CPU_MODELS
+WHISPER, SMOLVLM = "openai/whisper-tiny", CPU_MODELS[1]
 __all__ = ["IMAGE", "SPEECH", "VIDEO"]
 
 
@@ -85,6 +85,17 @@ class Hearing(Oracle):
             for part in ids.split(16)
         ]
         return self.model.proj_out(torch.cat(hidden))
+
+    def attention(self, tokens, heads):
+        """The mean of these heads' cross-attention, for each of the tokens as an input."""
+        model = type(self.model).from_pretrained(
+            self.model.name_or_path, attn_implementation="eager"
+        )
+        ids = self.with_prompt([tokens])
+        with torch.no_grad():
+            layers = model(self.features, decoder_input_ids=ids, output_attentions=True)
+        own = [layers.cross_attentions[layer][0, head, -len(tokens) :] for layer, head in heads]
+        return torch.stack(own).mean(0).numpy()
 
     def generate_inputs(self, width):
         return {"input_features": self.features, "decoder_input_ids": self.with_prompt([()])}

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import ClassVar, Literal
 
+from engine.backends.probe import Attention, Probe
 from engine.models.prompt import Prompt
 from engine.search.record import Record
 from engine.search.schedule import MAX_WIDTH
@@ -58,6 +60,10 @@ class Backend(ABC):
     @abstractmethod
     def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], object]:
         """Queue a search, or refuse one that could never fit. Returns a function that aborts it."""
+
+    @abstractmethod
+    def attend(self, prompt: Prompt, probe: Probe) -> Future[Attention]:
+        """Queue one pass of Whisper's decoder over a whole text. Cancelling the future drops it."""
 
     @property
     @abstractmethod

@@ -1,7 +1,8 @@
 """A model's input after preprocessing. Both backends take exactly these tensors and tokens."""
 
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ class Spectrogram:
     """Compared by identity, so that prompts on the same audio can share one encoder run."""
 
     features: Tensor  # [mel bins, frames]
+    key: int = field(default_factory=lambda: secrets.randbits(63))  # its identity in vLLM's workers
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,14 +3,16 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from engine.backends.base import MAX_ROWS, Backend, Emit
+from engine.backends.probe import Attention, Probe
 from engine.backends.torch.cache import TreeCache
-from engine.backends.torch.runners import load_runner
+from engine.backends.torch.runners import WhisperRunner, load_runner
 from engine.errors import EngineError, Refusal, short_cause
 from engine.memory import memory_limit
 from engine.models.base import Family
@@ -92,6 +94,7 @@ class TorchBackend(Backend):
             self._cache_budget = int((memory - self.runner.model.get_memory_footprint()) * 2 / 3)
         self._waiting: deque[_Search] = deque()
         self._active: list[_Search] = []
+        self._probes: deque[tuple[Prompt, Probe, Future[Attention]]] = deque()
         self._wake = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="mmbeam-torch", daemon=True)
@@ -113,13 +116,21 @@ class TorchBackend(Backend):
         self._wake.set()
         return search.abort
 
+    def attend(self, prompt: Prompt, probe: Probe) -> Future[Attention]:
+        if not self.alive:
+            raise EngineError("The model has been closed.")
+        future: Future[Attention] = Future()
+        self._probes.append((prompt, probe, future))
+        self._wake.set()
+        return future
+
     @property
     def alive(self) -> bool:
         return not self._closed
 
     @property
     def searches_held(self) -> int:
-        return len(self._waiting) + len(self._active)
+        return len(self._waiting) + len(self._active) + len(self._probes)
 
     def close(self) -> None:
         self._closed = True
@@ -132,6 +143,7 @@ class TorchBackend(Backend):
             if not self.searches_held:
                 self._wake.wait()
             self._wake.clear()
+            self._run_probes()
             try:
                 self._run_pass()
             except Exception as error:  # out of memory, most likely; later requests may fit
@@ -139,6 +151,17 @@ class TorchBackend(Backend):
             self._active = [s for s in self._active if not (s.aborted or s.tree.done)]
         self._active += self._waiting
         self._fail("The model has been closed.", None)
+        self._run_probes()
+
+    def _run_probes(self) -> None:
+        while self._probes:
+            prompt, probe, future = self._probes.popleft()
+            if future.set_running_or_notify_cancel():
+                assert isinstance(self.runner, WhisperRunner)
+                try:
+                    future.set_result(self.runner.attend(prompt, probe))
+                except Exception as error:
+                    future.set_exception(EngineError(f"The model failed: {short_cause(error)}."))
 
     def _fail(self, message: str, cause: Exception | None) -> None:
         for search in self._active:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from engine.backends.probe import Attention, Probe
 from engine.backends.torch.cache import ATTENTION, KeysValues, TreeCache
 from engine.backends.torch.cpu import can_pack, has_fast_bfloat16, pack_linears, packed
 from engine.backends.torch.gpu import choose_kernels, keep_logits_in_float32
@@ -117,12 +119,26 @@ class WhisperRunner(Runner):
             attention.k_proj = attention.v_proj = nn.Identity()
         # Any encoder states switch cross-attention on; the real keys come from the caches.
         self._unused = torch.zeros(1, 1, model.config.d_model, dtype=dtype, device=device)
-        # Language detection and the search that follows it share one encoder run.
+        # Language detection, the search and the timing of its words share one encoder run.
         self._encoded: WeakKeyDictionary[Spectrogram, list[KeysValues]] = WeakKeyDictionary()
 
     def speed_up_encoder(self) -> bool:
         self.encoder.to(torch.bfloat16)
         return True
+
+    def attend(self, prompt: Prompt, probe: Probe) -> Attention:
+        queries: list[Tensor] = []
+        with ExitStack() as hooks:
+            for layer in self.decoder.layers:
+                project = layer.encoder_attn.q_proj
+                hooks.enter_context(project.register_forward_hook(lambda *a: queries.append(a[2])))
+            started = self.start(prompt, lambda: True)
+        assert started is not None
+        shares = [
+            probe.share(layer, self._by_head(queries[layer])[0], keys[0])
+            for layer, (keys, _) in enumerate(started[1].encoded)
+        ]
+        return torch.stack(shares).sum(0).cpu().numpy()
 
     def _prefill(self, prompt: Prompt) -> tuple[Tensor, TreeCache]:
         assert prompt.audio is not None

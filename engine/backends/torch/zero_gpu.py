@@ -4,20 +4,24 @@ The weights are loaded here, on the main thread and before Gradio launches, onto
 `spaces` feigns. It moves them to the real one in each fork, where the usual loop then runs.
 """
 
+import os
 import pickle
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
 import spaces
 import torch
 
 from engine.backends.base import Emit
+from engine.backends.probe import Attention, Probe
 from engine.backends.torch.backend import MAX_SEARCHES, TorchBackend
 from engine.errors import EngineError, Refusal, short_cause
 from engine.models.base import Family
@@ -28,14 +32,25 @@ from engine.search.spec import SearchSpec
 
 _GATHER_SECONDS = 0.05  # for a long recording's other segments to arrive
 
-Message = tuple[int, Record | Exception | None]  # for the search with this index
+Message = tuple[int, Record | Attention | Exception | None]  # for the job with this index
+
+_fork, _forking = os.fork, threading.Lock()
+
+
+def _fork_in_turn() -> int:
+    """filelock, which the Hub's client loads, refuses a fork while another thread is in one."""
+    with _forking:
+        return _fork()
+
+
+os.fork = _fork_in_turn
 
 
 @dataclass(eq=False)
 class _Job:
     prompt: Prompt
-    spec: SearchSpec
-    emit: Emit
+    spec: SearchSpec | Probe
+    emit: Callable[[Any], None]
     over: bool = False
 
     def abort(self) -> None:
@@ -56,10 +71,27 @@ class ZeroGpuBackend(TorchBackend):
         self._fork_loop: threading.Thread | None = None
 
     def submit(self, prompt: Prompt, spec: SearchSpec, emit: Emit) -> Callable[[], None]:
+        lexicon_for(self._family, spec)  # made once here, for every fork to inherit
+        return self._enqueue(_Job(prompt, spec, emit))
+
+    def attend(self, prompt: Prompt, probe: Probe) -> Future[Attention]:
+        future: Future[Attention] = Future()
+
+        def settle(outcome: Attention | Exception) -> None:
+            with suppress(InvalidStateError):  # it was cancelled
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+
+        abort = self._enqueue(_Job(prompt, probe, settle))
+        future.add_done_callback(lambda _: abort())
+        return future
+
+    def _enqueue(self, job: _Job) -> Callable[[], None]:
         if not self.alive:
             raise EngineError("The model has been closed.")
-        lexicon_for(self._family, spec)  # made once here, for every fork to inherit
-        job, context = _Job(prompt, spec, emit), copy_context()
+        context = copy_context()
         with self._lock:
             if waiting := [jobs for other, jobs in self._requests if other == context]:
                 waiting[0].append(job)
@@ -85,7 +117,8 @@ class ZeroGpuBackend(TorchBackend):
 
     def _borrow(self, jobs: list[_Job]) -> None:
         # Visitors have a quota, and a call that asks for more than is left of it is turned away.
-        seconds = min(120, 20 + max(job.spec.max_tokens for job in jobs) // 20)
+        steps = [job.spec.max_tokens for job in jobs if isinstance(job.spec, SearchSpec)]
+        seconds = min(120, 20 + max(steps, default=0) // 20)
         try:
             # As bytes, or torch would send the tensors through shared memory.
             searches = pickle.dumps([(job.prompt, job.spec) for job in jobs])
@@ -114,10 +147,21 @@ class ZeroGpuBackend(TorchBackend):
         def emit(index: int, message: Record | Exception | None) -> None:
             inbox.put((index, message))
 
-        aborts, unfinished = [], set()
+        def report(index: int, future: Future[Attention]) -> None:
+            if not future.cancelled():
+                error = future.exception()
+                inbox.put((index, error if isinstance(error, Exception) else future.result()))
+
+        aborts: list[Callable[[], object]] = []
+        unfinished = set()
         try:
             for index, (prompt, spec) in enumerate(pickle.loads(searches)):
                 unfinished.add(index)
+                if isinstance(spec, Probe):
+                    future = super().attend(prompt, spec)
+                    future.add_done_callback(partial(report, index))
+                    aborts.append(future.cancel)
+                    continue
                 try:
                     aborts.append(super().submit(prompt, spec, partial(emit, index)))
                 except Refusal as refusal:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import threading
 import uuid
 from collections import Counter
@@ -13,7 +14,8 @@ from vllm import AsyncLLMEngine, SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
 from engine.backends.base import Backend, Emit, TunedPath
-from engine.backends.vllm import wire
+from engine.backends.probe import Attention, Probe
+from engine.backends.vllm import attention_probe, wire
 from engine.backends.vllm.config import engine_config
 from engine.backends.vllm.inputs import Inputs
 from engine.backends.vllm.plan import worst_case_blocks
@@ -65,6 +67,9 @@ class VllmBackend(Backend):
             raise EngineError("The engine has stopped; the next request starts it again.")
         order = self._check(prompt, spec)
         return asyncio.run_coroutine_threadsafe(self._run(prompt, order, emit), self._loop).cancel
+
+    def attend(self, prompt: Prompt, probe: Probe) -> futures.Future[Attention]:
+        return asyncio.run_coroutine_threadsafe(self._attend(prompt, probe), self._loop)
 
     def call[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run one of the engine's coroutines on the engine's own loop, and wait for it."""
@@ -150,6 +155,22 @@ class VllmBackend(Backend):
         client, call = self.engine.engine_core, ("collective_rpc", "beam_usage", None, (), None)
         answers = [await client._call_utility_async(*call, engine=e) for e in client.core_engines]
         return [workers[0] for workers in answers]
+
+    async def _attend(self, prompt: Prompt, probe: Probe) -> Attention:
+        task, client = asyncio.current_task(), self.engine.engine_core
+        assert task is not None
+        self._searches.add(task)
+        question = attention_probe.Question.encode(prompt, probe)
+        call = "collective_rpc", "probe_attention", None, (question,), None
+        engine = random.choice(client.core_engines)  # any data-parallel engine can answer
+        try:
+            # Shielded, as vLLM cannot take the reply to a call that was cancelled.
+            answers = await asyncio.shield(client._call_utility_async(*call, engine=engine))
+        except Exception as error:
+            raise EngineError(f"vLLM failed: {short_cause(error)}.") from error
+        finally:
+            self._searches.discard(task)
+        return attention_probe.summed(answers, probe)
 
     async def _run(self, prompt: Prompt, order: wire.Order, emit: Emit) -> None:
         task = asyncio.current_task()

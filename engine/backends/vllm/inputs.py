@@ -13,8 +13,14 @@ from blake3 import blake3
 from torch import Tensor
 from transformers import BatchFeature
 from vllm.inputs.engine import EncoderDecoderInput, EngineInput, mm_input, tokens_input
-from vllm.multimodal.inputs import MultiModalKwargsItem, MultiModalKwargsItems, PlaceholderRange
+from vllm.multimodal.inputs import (
+    MultiModalFieldConfig,
+    MultiModalKwargsItem,
+    MultiModalKwargsItems,
+    PlaceholderRange,
+)
 
+from engine.backends.vllm.encodings import KEY_FIELD
 from engine.errors import Refusal
 from engine.models.base import Family
 from engine.models.prompt import Item, Prompt
@@ -86,7 +92,8 @@ class Inputs:
     def build(self, prompt: Prompt, request_id: str) -> EngineInput:
         if prompt.audio:
             length = self._family.encoder_length
-            item = self._convert("audio", {"input_features": prompt.audio.features[None]})
+            tensors = {"input_features": prompt.audio.features[None]}
+            item = self._convert("audio", {**tensors, KEY_FIELD: torch.tensor([prompt.audio.key])})
             # vLLM never reuses an encoder-decoder's encoding, so any unique name is its hash.
             decoder = mm_input(
                 prompt.token_ids,
@@ -114,6 +121,8 @@ class Inputs:
     def _convert(self, modality: str, tensors: Tensors) -> MultiModalKwargsItem:
         inputs = BatchFeature(dict(tensors))
         fields = self._processor._get_mm_fields_config(inputs, {})
+        if KEY_FIELD in inputs:
+            fields[KEY_FIELD] = MultiModalFieldConfig.batched(modality, keep_on_cpu=True)
         for name in fields.keys() & inputs.keys():
             if inputs[name].is_floating_point() and inputs[name].ndim > 1:  # not a time
                 inputs[name] = inputs[name].to(self._dtype).contiguous()

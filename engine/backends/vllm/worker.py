@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from engine.backends.vllm import wire
+from engine.backends.vllm import attention_probe, wire
+from engine.backends.vllm.encodings import Encodings
 from engine.backends.vllm.hooks import V1Hooks, V2Hooks
 from engine.backends.vllm.startup import prepare_process
 from engine.memory import return_freed_memory
@@ -30,14 +31,21 @@ class BeamWorker:
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
         hooks = V2Hooks if self.vllm_config.use_v2_model_runner else V1Hooks
         self._beam_hooks = hooks(self.model_runner)
+        is_whisper = self.vllm_config.model_config.is_encoder_decoder
+        self._encodings = Encodings(self.model_runner.get_model()) if is_whisper else None
         threading.Thread(target=_keep_tidy, args=[self._beam_hooks.counts], daemon=True).start()
         return {name: asdict(path) for name, path in self._beam_hooks.tuned.items()}
 
     def install_lexicon(self, data: bytes) -> None:
         self._beam_hooks.beams.lexicon = wire.lexicon_from_bytes(data)
 
+    def probe_attention(self, question: bytes) -> bytes:
+        assert self._encodings is not None
+        return attention_probe.answer(self.model_runner.get_model(), self._encodings, question)
+
     def beam_usage(self) -> dict[str, int]:
-        return self._beam_hooks.usage()
+        runs = {"encoder_items": self._encodings.runs} if self._encodings else {}
+        return self._beam_hooks.usage() | runs
 
 
 def _keep_tidy(counts: Counter[str]) -> None:
