@@ -1,5 +1,7 @@
 """Turns a request's options into a search over one model's tokens."""
 
+from dataclasses import replace
+
 from engine.errors import Refusal
 from engine.models.base import Family
 from engine.models.steering import steering
@@ -7,6 +9,7 @@ from engine.options import Options
 from engine.search.spec import SearchSpec, Steering
 
 JSON_TOKENS = 256  # by default; a value that is cut off is of no use
+UNREPEATED_TOKENS = 4
 
 
 def search_spec(
@@ -47,7 +50,15 @@ def search_spec(
         early_stopping=False if steered.choices else options.early_stopping,
         min_tokens=options.min_tokens,
         steering=steered,
+        plain=options.plain,
     )
+
+
+def without_repeats(spec: SearchSpec) -> SearchSpec | None:
+    """For a second try, when every beam looped. None if a closed form dictates the repeats."""
+    if spec.steering.choices or spec.steering.grammar:
+        return None
+    return replace(spec, steering=replace(spec.steering, no_repeat_ngram_size=UNREPEATED_TOKENS))
 
 
 def _fewest_tokens(family: Family, options: Options, steered: Steering) -> tuple[int, str]:

@@ -89,11 +89,11 @@ def _hotwords(family: Family, options: Options) -> tuple[Hotword, ...]:
     if not options.hotword_boost:
         return ()
     hotwords = []
-    for word in (" ".join(text.split()) for text in options.hotwords):
+    for index, word in enumerate(" ".join(text.split()) for text in options.hotwords):
         worth = options.hotword_boost * len(_tokens(family, " " + word))
         cases = (word, word.lower(), word[0].upper() + word[1:], word.capitalize())
         for form in dict.fromkeys((*cases, word.title(), word.upper())):
-            hotwords += [Hotword(_tokens(family, space + form), worth) for space in (" ", "")]
+            hotwords += [Hotword(_tokens(family, lead + form), worth, index) for lead in (" ", "")]
     return tuple(hotwords)
 
 

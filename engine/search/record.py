@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 UNFINISHED = -1  # max_tokens cut it off before it satisfied the pattern
 GAVE_UP = -2  # the pattern proved too complex, which ends the whole search
 
+STEERED_ROWS = 6
+
 
 @dataclass(frozen=True)
 class Record:
     """One search's part of `Choices.pack()`: int32 [4, 1 + 2w], in the same column order.
 
-    A steered step adds a fifth row, of `marks`.
+    A steered step adds a row of `marks`, and one of bonuses.
     """
 
     data: NDArray[np.int32]
@@ -53,6 +55,10 @@ class Record:
         It replaces any finished beam with the same number.
         """
         return self.data[4, :] if len(self.data) > 4 else None
+
+    def bonus(self, column: int) -> float:
+        """What hotwords have earned that path, in nats."""
+        return float(self.data[5].view(np.float32)[column]) if len(self.data) > 5 else 0.0
 
     @property
     def live(self) -> slice:

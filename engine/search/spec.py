@@ -20,6 +20,7 @@ class Rules:
 class Hotword(NamedTuple):
     tokens: tuple[int, ...]  # one way to write it
     worth: float  # in nats, for the whole of it
+    word: int = 0  # the same for all the ways to write one
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class SearchSpec:
     early_stopping: EarlyStopping = False
     min_tokens: int = 0  # before a stop token
     steering: Steering = Steering()
+    plain: bool = True  # if not, repeats earn nothing, loops rank last and hotwords' bonuses count
+    pace: int | None = None  # more tokens than anyone could have spoken
 
     def width(self, step: int) -> int:
         return self.widths[min(step, len(self.widths) - 1)]

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from engine.search.loops import History
 from engine.search.record import GAVE_UP, UNFINISHED, Record
 from engine.search.spec import SearchSpec
 
 # Only greedy is ever "blocked": it came to a point where the options allowed no token.
 FinishReason = Literal["stop", "length", "blocked"]
+Flaw = Literal["loop", "incomplete"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Hypothesis:
     score: float
     finish_reason: FinishReason
     joints: tuple[int, ...] = ()  # where each later segment starts, if it is several joined
+    bonus: float = 0.0  # for its hotwords
+    flaw: Flaw | None = None
 
 
 class Leaf(NamedTuple):
@@ -31,6 +35,13 @@ class Leaf(NamedTuple):
     column: int
     score: float
     finish_reason: FinishReason
+    bonus: float = 0.0
+    is_loop: bool = False
+
+    @property
+    def order(self) -> tuple[bool, float]:
+        """Sorts the best first."""
+        return self.is_loop, -self.score
 
 
 class Tree:
@@ -45,6 +56,7 @@ class Tree:
         self.greedy_obeys = True  # False if it ended short of what the options demand
         self.gave_up = False  # on a pattern that proved too complex
         self._answers: dict[int, Leaf] = {}  # of steered steps, by their marks
+        self._histories: dict[tuple[int, int], History] = {}  # by step and column, on demand
 
     @property
     def done(self) -> bool:
@@ -74,12 +86,14 @@ class Tree:
                 self.greedy_obeys = False
             elif record.tokens[0] in stop_tokens or mark > 0:
                 self.greedy_leaf = self.leaf(step, 0, "stop")
-            elif is_last:
+            elif is_last or self._runs_away(step, 0):
                 self.greedy_leaf = self.leaf(step, 0, "length")
                 self.greedy_obeys = bool(mark != UNFINISHED)
 
         if not self.beams_done:
             ended = [self.leaf(step, column, "stop") for column in record.stopped(stop_tokens)]
+            live = range(record.live.start, record.live.stop)
+            is_last = is_last or all(self._runs_away(step, column) for column in live)
             if is_last:
                 ended += self.live_leaves(step)
             if ended:
@@ -94,8 +108,20 @@ class Tree:
         return self.paths([self.greedy_leaf])[0]
 
     def leaf(self, step: int, column: int, reason: FinishReason = "length") -> Leaf:
-        total = float(self.records[step].totals[column])
-        return Leaf(step, column, self.spec.score(total, step + 1), reason)
+        record, spec = self.records[step], self.spec
+        total, length = float(record.totals[column]), step + 1
+        if spec.plain:
+            return Leaf(step, column, spec.score(total, length), reason)
+        history = self._history(step, column)
+        if spec.length_penalty > 0:
+            length = min(history.fresh, spec.pace or length)
+        # What the model ends by itself, in time, is repetition and no loop.
+        if reason == "stop":
+            is_loop = step > 0 and self._runs_away(step - 1, int(record.parents[column]) + 1)
+        else:
+            is_loop = history.is_looping
+        bonus = record.bonus(column)
+        return Leaf(step, column, spec.score(total + bonus, length), reason, bonus, is_loop)
 
     def live_leaves(self, step: int, limit: int | None = None) -> list[Leaf]:
         live = self.records[step].live
@@ -120,6 +146,8 @@ class Tree:
                 logprob=float(self.records[leaf.step].totals[leaf.column]),
                 score=leaf.score,
                 finish_reason=leaf.finish_reason,
+                bonus=leaf.bonus,
+                flaw="loop" if leaf.is_loop else None,
             )
             for index, leaf in enumerate(leaves)
         ]
@@ -127,9 +155,10 @@ class Tree:
     def _finish(self, ended: list[Leaf], record: Record) -> None:
         leaves = self.finished + ended
         if (marks := record.marks) is not None:
+            unnumbered = [leaf for leaf in ended if leaf.is_loop and not marks[leaf.column]]
             self._answers |= {int(marks[leaf.column]): leaf for leaf in ended if marks[leaf.column]}
-            leaves = list(self._answers.values())
-        self.finished = sorted(leaves, key=lambda leaf: -leaf.score)[: self.spec.beams_kept]
+            leaves = list(self._answers.values()) or (unnumbered if self.spec.pace else [])
+        self.finished = sorted(leaves, key=lambda leaf: leaf.order)[: self.spec.beams_kept]
 
     def _can_improve(self, record: Record, length: int) -> bool:
         spec = self.spec
@@ -139,6 +168,26 @@ class Tree:
             return True
         if spec.early_stopping is True:
             return False
+        worst, step = self.finished[-1], length - 1
         if spec.early_stopping == "never" and spec.length_penalty > 0:
-            length = spec.max_tokens
-        return spec.score(float(record.totals[1]), length) > self.finished[-1].score
+            return spec.score(float(record.totals[1]), spec.max_tokens) > worst.score
+        live = range(record.live.start, record.live.stop)
+        if spec.plain:  # the first is then the best
+            live = live[:1]
+        return any(self.leaf(step, column).score > worst.score for column in live)
+
+    def _runs_away(self, step: int, column: int) -> bool:
+        """Whether that path has outrun human speech, in a loop."""
+        pace = self.spec.pace
+        return pace is not None and step >= pace and self._history(step, column).is_looping
+
+    def _history(self, step: int, column: int) -> History:
+        unknown = []
+        while step >= 0 and (step, column) not in self._histories:
+            unknown.append((step, column))
+            step, column = step - 1, int(self.records[step].parents[column]) + 1
+        history = self._histories[step, column] if step >= 0 else History()
+        for step, column in reversed(unknown):
+            history = history.after(int(self.records[step].tokens[column]))
+            self._histories[step, column] = history
+        return history

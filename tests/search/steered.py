@@ -150,7 +150,7 @@ def bonus(tokens, spec):
     kept = [0] * (len(tokens) + 1)
     for at in range(len(tokens)):
         kept[at] = max(kept[: at + 1])
-        for word, worth in spec.steering.hotwords if not splits_a_word(at) else ():
+        for word, worth, _ in spec.steering.hotwords if not splits_a_word(at) else ():
             end, rest = at + len(word), tokens[at:]
             if tokens[at:end] == word and (end == len(tokens) or not splits_a_word(end)):
                 kept[end] = max(kept[end], kept[at] + worth)

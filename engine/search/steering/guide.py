@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.search.record import GAVE_UP, UNFINISHED, Record
+from engine.search.record import GAVE_UP, STEERED_ROWS, UNFINISHED, Record
 from engine.search.spec import SearchSpec
 from engine.search.steering.distinct import Rivals
 from engine.search.steering.grammars import Allowed, PatternError
@@ -70,7 +70,7 @@ class Guide:
 
     def choose(self, for_greedy: Iterable[Pair], pairs: Iterable[Pair], width: int) -> Record:
         """Both streams come best first, and are read only as far as needed."""
-        columns = np.zeros((5, 1 + 2 * width))
+        columns = np.zeros((STEERED_ROWS, 1 + 2 * width))
         columns[2:4] = -np.inf
         try:
             greedy = self._first(for_greedy)
@@ -82,7 +82,8 @@ class Guide:
         is_last = self._step == self.spec.max_tokens
 
         def write(column: int, parent: int, path: Path, mark: int) -> None:
-            columns[:, column] = parent, ord(path.tokens[-1]), path.logprob, path.total, mark
+            token, bonus = ord(path.tokens[-1]), path.heat.settled if path.heat else 0
+            columns[:, column] = parent, token, path.logprob, path.total, mark, bonus
 
         columns[0, 0], columns[4, 0] = -1, GAVE_UP if self._gave_up else 0
         if greedy:

@@ -49,7 +49,8 @@ class Paths:
         if steering.grammar:
             assert self._lexicon is not None
             grammar = Pattern.start(steering.grammar, self._lexicon)
-        heat = Heat.start(steering.hotwords) if steering.hotwords else None
+        once = not self._spec.plain
+        heat = Heat.start(steering.hotwords, once) if steering.hotwords else None
         return Path("", 0.0, 0.0, Text(), grammar, heat, ())
 
     def allowed(self, path: Path) -> Allowed | None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from engine.search.batch import padded
+from engine.search.record import STEERED_ROWS
 from engine.search.spec import Rules
 from engine.search.steering.grammars import Allowed
 from engine.search.steering.guide import Guide, Pair
@@ -30,7 +31,7 @@ LONGER_WORD = math.log(0.05)
 def steered_step(
     logits: Tensor, rows: Tensor, guides: Sequence[Guide], widths: Sequence[int], rules: Rules
 ) -> NDArray[np.int32]:
-    """Takes `logits` and `rows` as `beam_step` does. Returns records, padded: [S, 5, 1 + 2W]."""
+    """Takes `logits` and `rows` as `beam_step` does. Returns records, padded: [S, 6, 1 + 2W]."""
     # Reads come as late as they can, so that this runs while a GPU is still on the forward pass.
     masks = [guide.masks(width) for guide, width in zip(guides, widths, strict=True)]
     logprobs = masked_logprobs(logits, rules)
@@ -42,7 +43,7 @@ def steered_step(
     widest = max(1, *widths)
     for_beams = _ranked(scores, logprobs, rows[:, 1:], offsets, reach, 3 * widest + _SPARE)
 
-    packed = np.zeros((len(guides), 5, 1 + 2 * widest), np.int32)
+    packed = np.zeros((len(guides), STEERED_ROWS, 1 + 2 * widest), np.int32)
     totals = packed[:, 3].view(np.float32)
     totals[:] = -np.inf
     for index, (peak, token) in enumerate(zip(peaks.tolist(), favourites.tolist(), strict=True)):
