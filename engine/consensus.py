@@ -1,31 +1,45 @@
 """What the beams say together: the answer of least risk, and how far they agree on each word."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
-from engine.result import Alternative, Beam, Consensus, Ranking, Word
+from engine.confidence import confidence, evidence
+from engine.result import Alternative, Beam, Consensus, Output, Ranking, Word
 from engine.words import WORD, spelling
 
 # All beams vote, but only this many of the likeliest wordings stand, which keeps the cost linear.
 CANDIDATES = 128
 
 
+class Voter(Protocol):
+    @property
+    def logprob(self) -> float: ...
+    @property
+    def bonus(self) -> float: ...
+    @property
+    def flaw(self) -> str | None: ...
+
+
 @dataclass
 class _Wording:
     """The beams that spell the same words, under the best-ranked of them."""
 
-    beam: Beam
+    index: int
+    text: str
     code: str  # one character for each word, which is what rapidfuzz compares fastest
     share: float = 0.0
 
     def spans(self) -> list[tuple[int, int]]:
-        return [match.span() for match in WORD.finditer(self.beam.text)]
+        return [match.span() for match in WORD.finditer(self.text)]
 
 
 class _Edit(NamedTuple):
@@ -36,16 +50,45 @@ class _Edit(NamedTuple):
     end: int
 
 
-def consensus(beams: Sequence[Beam]) -> Consensus:
-    """The beam with the fewest expected word errors, were the truth drawn from the beams."""
-    wordings = sorted(_wordings(beams), key=lambda wording: -wording.share)
-    codes = [wording.code for wording in wordings]
-    distances = cdist(codes[:CANDIDATES], codes, scorer=Levenshtein.distance)
-    risks = distances @ np.array([wording.share for wording in wordings])
-    best = wordings[risks.argmin()]
-    return Consensus(
-        text=best.beam.text, rank=best.beam.rank, risk=risks.min(), words=_words(best, wordings)
-    )
+def choose(texts: Sequence[str], beams: Sequence[Voter]) -> int:
+    """The index of the beam that `consensus` will take."""
+    return _least_risk(_wordings(texts, beams))[0].index
+
+
+def consensus(beams: Sequence[Beam], times: Sequence[tuple[float, float]] = ()) -> Consensus:
+    """The beam with the fewest expected word errors, were the truth drawn from the beams.
+
+    `times` are those of that beam's tokens, if it is a transcript.
+    """
+    wordings = _wordings([beam.text for beam in beams], beams)
+    best, risk = _least_risk(wordings)
+    beam, words = beams[best.index], _words(best, wordings)
+    rated = []
+    for word, (tokens, values) in zip(words, word_evidence(beam, words, len(beams)), strict=True):
+        known = {"confidence": confidence(values)}
+        if own := times[tokens]:
+            known |= {"start_seconds": own[0][0], "end_seconds": own[-1][1]}
+        rated.append(word.model_copy(update=known))
+    return Consensus(text=beam.text, rank=beam.rank, risk=risk, words=rated)
+
+
+def word_evidence(
+    output: Output, words: Sequence[Word], beams: int
+) -> Iterator[tuple[slice, list[float]]]:
+    """Each word's tokens, and what its confidence is made from."""
+    logprobs, indent = output.token_logprobs, _indent("".join(output.token_texts))
+    ends = list(accumulate(map(len, output.token_texts)))
+    for word in words:
+        start = indent + word.start
+        # A token that holds only part of a character has no text, and goes with the next.
+        first = bisect_right(ends, start)
+        while first and not output.token_texts[first - 1]:
+            first -= 1
+        stop = bisect_left(ends, start + len(word.text)) + 1
+        around = logprobs[max(first - 1, 0) : first] + logprobs[stop : stop + 1]
+        mean = output.logprob / len(logprobs)
+        agreement = word.agreement if beams > 1 else None
+        yield slice(first, stop), evidence(logprobs[first:stop], around, mean, agreement)
 
 
 def joined_consensus(segments: Sequence[Ranking], beams: Sequence[Beam]) -> Consensus:
@@ -70,16 +113,25 @@ def _indent(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-def _wordings(beams: Sequence[Beam]) -> list[_Wording]:
+def _wordings(texts: Sequence[str], beams: Sequence[Voter]) -> list[_Wording]:
+    """Likeliest first."""
+    voters = [index for index, beam in enumerate(beams) if not beam.flaw] or range(len(beams))
+    merits = {index: beams[index].logprob + beams[index].bonus for index in voters}
+    total = float(np.logaddexp.reduce(list(merits.values())))
     letters: dict[str, str] = defaultdict(lambda: chr(len(letters)))
     wordings: dict[str, _Wording] = {}
-    seen = set()
-    for beam in beams:
-        if beam.text not in seen:  # beams with one text carry the same, merged share
-            seen.add(beam.text)
-            code = "".join([letters[spelling(word)] for word in WORD.findall(beam.text)])
-            wordings.setdefault(code, _Wording(beam, code)).share += beam.share
-    return list(wordings.values())
+    for index, merit in merits.items():
+        code = "".join([letters[spelling(word)] for word in WORD.findall(texts[index])])
+        wording = wordings.setdefault(code, _Wording(index, texts[index], code))
+        wording.share += math.exp(merit - total)
+    return sorted(wordings.values(), key=lambda wording: -wording.share)
+
+
+def _least_risk(wordings: Sequence[_Wording]) -> tuple[_Wording, float]:
+    codes = [wording.code for wording in wordings]
+    distances = cdist(codes[:CANDIDATES], codes, scorer=Levenshtein.distance)
+    risks = distances @ np.array([wording.share for wording in wordings])
+    return wordings[risks.argmin()], risks.min()
 
 
 def _words(best: _Wording, wordings: Sequence[_Wording]) -> list[Word]:
@@ -92,7 +144,7 @@ def _words(best: _Wording, wordings: Sequence[_Wording]) -> list[Word]:
             votes[place][code] += other.share
             if code and (place, code) not in texts:
                 spans = spans or other.spans()
-                texts[place, code] = other.beam.text[spans[start][0] : spans[end - 1][1]]
+                texts[place, code] = other.text[spans[start][0] : spans[end - 1][1]]
 
     words = []
     for place, (start, end) in enumerate(best.spans()):
@@ -101,7 +153,7 @@ def _words(best: _Wording, wordings: Sequence[_Wording]) -> list[Word]:
             Alternative(text=texts.get((place, code), ""), share=share) for code, share in against
         ]
         agreement = max(0.0, 1 - sum(share for _, share in against))
-        text = best.beam.text[start:end]
+        text = best.text[start:end]
         words.append(Word(text=text, start=start, agreement=agreement, alternatives=alternatives))
     return words
 

@@ -148,7 +148,10 @@ class Decoder:
         notify(Prepared(family.model_id, job.thumbnails))
         backend = pool.running(family) or await pool.start(family, notify)
         loaded = time.perf_counter()
-        answer = await job.run(partial(_search, backend, family, notify))
+        answer = await job.run(
+            partial(_search, backend, family, notify),
+            lambda prompt, probe: asyncio.wrap_future(backend.attend(prompt, probe)),
+        )
         ended = time.perf_counter()
 
         timing = Timing(

@@ -53,7 +53,7 @@ class Draft(NamedTuple):
 class Step:
     """What one step of one search chose. Its views are worked out only when read."""
 
-    segment: int  # long audio has a search for each segment, and their steps interleave
+    segment: int  # numbers the request's searches, whose steps interleave; see `Ranking.search`
     index: int  # counts generated tokens from 0; at 0 every parent is 0, the prompt
     _tree: Tree = field(repr=False)
     _family: "Family" = field(repr=False)
@@ -106,9 +106,9 @@ class Step:
         last = len(tree.records) - 1
         tree.greedy_leaf = tree.greedy_leaf or tree.leaf(last, 0)
         if not tree.beams_done:
-            leaves = sorted(tree.finished + tree.live_leaves(last), key=lambda leaf: -leaf.score)
+            leaves = sorted(tree.finished + tree.live_leaves(last), key=lambda leaf: leaf.order)
             tree.finished = leaves[: tree.spec.width(last)]
-        return Ranking(**Ranker(self._family, options).ranking(Found.in_tree(tree)))
+        return Ranking(**Ranker(self._family, options).ranking(Found.in_tree(tree, self.segment)))
 
     @property
     def _greedy_step(self) -> int:

@@ -98,7 +98,8 @@ class Options(BaseModel):
     prompt: str = Field(
         default="",
         max_length=MAX_PROMPT_CHARACTERS,
-        description="What to ask about the images or video. With no file, the whole input.",
+        description="What to ask about the files; with none, the whole input. For Whisper, the "
+        "text that came before, or a glossary.",
     )
     widths: Annotated[tuple[int, ...], BeforeValidator(parse_widths)] = Field(
         default=(8,),

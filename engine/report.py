@@ -67,7 +67,7 @@ class Ranker:
         if segments:
             agreed, left_at = joined_consensus(segments, beams), _first_departure(segments)
         else:
-            agreed, left_at = consensus(beams), found.greedy_left_at
+            agreed, left_at = consensus(beams, found.times), found.greedy_left_at
         return {
             "beams": beams,
             "greedy": Output(**greedy),
@@ -79,6 +79,7 @@ class Ranker:
             "margin": odds.lead(beams[0].text),
             "choices": choice_set(beams, self._choices) if self._choices else None,
             "rows": found.rows + sum(segment.rows for segment in segments),
+            "search": None if segments else found.search,
         }
 
     def _output(self, path: "Hypothesis") -> dict[str, Any]:

@@ -17,6 +17,8 @@ class Output(Frozen):
     logprob: float
     score: float
     finish_reason: Literal["stop", "length", "blocked"]
+    bonus: float = 0  # nats for its hotwords, which `score` includes
+    flaw: Literal["loop", "incomplete"] | None = None  # such a beam ranks last, and has no vote
 
 
 class Beam(Output):
@@ -36,6 +38,9 @@ class Word(Frozen):
     start: int  # its first character's index in the consensus text
     agreement: float
     alternatives: list[Alternative]  # likeliest first
+    confidence: float | None = None  # that it is right; None only in results saved without it
+    start_seconds: float | None = None  # on the file's clock, for a transcript
+    end_seconds: float | None = None
 
 
 class Consensus(Frozen):
@@ -72,12 +77,13 @@ class Ranking(Frozen):
     margin: float | None  # nats by which beam 1's text is likelier than any other; can be negative
     choices: ChoiceSet | None  # None unless the request gave some
     rows: int = 0  # beams fed to the model, summed over the steps; greedy is not counted
+    search: int | None = None  # the `Step.segment` of the search that found these beams
 
 
 class Segment(Ranking):
     """One stretch of a long recording that held speech."""
 
-    index: int  # into the recording's spans; the same as `Step.segment`
+    index: int  # into the recording's spans
     start: float
     end: float
 

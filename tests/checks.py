@@ -13,13 +13,20 @@ from tests import reference
 TOLERANCE = 5e-4
 
 
-def decode(decoder, media=None, **options):
+def answer(decoder, media=None, **options):
+    """The default search."""
     return asyncio.run(decoder.decode(media, **options))
+
+
+def decode(decoder, media=None, **options):
+    """The plain search, which is the one that transformers and the references know."""
+    return answer(decoder, media, **{"plain": True, **options})
 
 
 def decode_together(decoder, requests):
     async def run():
-        return await asyncio.gather(*(decoder.decode(m, **options) for m, options in requests))
+        plain = (decoder.decode(m, **{"plain": True, **options}) for m, options in requests)
+        return await asyncio.gather(*plain)
 
     return asyncio.run(run())
 

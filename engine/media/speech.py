@@ -6,8 +6,7 @@ from engine.media.audio import Samples
 
 _FRAME_SECONDS = 0.02
 _PAUSE_FRAMES = 15  # a gap between sentences, not the closure of a consonant
-_SILENT_RMS = 1e-4  # -80 dBFS, a few steps of 16-bit audio
-_STEADY_RANGE = 30  # in power: 15 dB
+SILENT_RMS = 1e-4  # -80 dBFS, a few steps of 16-bit audio
 
 
 def split_at_pauses(samples: Samples, rate: int, window: int) -> list[slice]:
@@ -29,13 +28,7 @@ def split_at_pauses(samples: Samples, rate: int, window: int) -> list[slice]:
 def is_silent(samples: Samples, rate: int) -> bool:
     """True if no frame is audible, or the stretch is too short to hold a syllable."""
     power = _frame_power(samples, int(_FRAME_SECONDS * rate))
-    return len(power) < 3 or bool(power.max() < _SILENT_RMS**2)
-
-
-def is_steady(samples: Samples, rate: int) -> bool:
-    """True of hiss, hum and room tone. Speech rises far above its own pauses."""
-    power = _frame_power(samples, int(_FRAME_SECONDS * rate))
-    return bool(power.max() < _STEADY_RANGE * np.percentile(power, 10))
+    return len(power) < 3 or bool(power.max() < SILENT_RMS**2)
 
 
 def _frame_power(samples: Samples, frame: int) -> Samples:

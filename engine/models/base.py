@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from PIL.Image import Image
 from transformers import GenerationConfig
 
+from engine.backends.probe import Attention, Probe
 from engine.media.upload import Upload
 from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Prompt
@@ -27,6 +28,10 @@ class Search(Protocol):
     ) -> Awaitable[Tree]: ...
 
 
+Attend = Callable[[Prompt, Probe], Awaitable[Attention]]
+Interval = tuple[float, float]  # seconds
+
+
 @dataclass(frozen=True)
 class Found:
     beams: list[Hypothesis]
@@ -34,12 +39,14 @@ class Found:
     greedy_wins: bool
     greedy_left_at: int | None = None
     rows: int = 0
+    search: int = 0  # the number under which its steps were streamed
+    times: Sequence[Interval] = ()  # of each token of the consensus, on the file's clock
 
     @classmethod
-    def in_tree(cls, tree: Tree) -> "Found":
+    def in_tree(cls, tree: Tree, search: int = 0) -> "Found":
         beams, greedy = tree.beams(), tree.greedy()
-        wins = tree.greedy_obeys and greedy.score > beams[0].score
-        return cls(beams, greedy, wins, greedy_left_at(tree), tree.rows_fed)
+        wins = tree.greedy_obeys and not greedy.flaw and greedy.score > beams[0].score
+        return cls(beams, greedy, wins, greedy_left_at(tree), tree.rows_fed, search)
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Job:
-    run: Callable[[Search], Awaitable[Answer]]
+    run: Callable[[Search, Attend], Awaitable[Answer]]
     thumbnails: Sequence[Sequence[Image]] = ()  # for each file, of its picture or its frames
 
 

@@ -10,11 +10,11 @@ from transformers import AutoProcessor, AutoTokenizer
 from engine.errors import Refusal
 from engine.media.upload import Upload
 from engine.models import internvl_chat
-from engine.models.base import Answer, Family, Found, Job, Search
+from engine.models.base import Answer, Attend, Family, Found, Job, Search
 from engine.models.checkpoint import Checkpoint
 from engine.models.packing import Packed, Packer
 from engine.models.prompt import Item, Prompt
-from engine.models.spec import search_spec
+from engine.models.spec import search_spec, without_repeats
 from engine.models.table import UNLISTED
 from engine.models.template import Template
 from engine.options import Options
@@ -57,8 +57,12 @@ class Chat(Family):
         if self.checkpoint.traits is UNLISTED and uploads:
             warnings.append(f"mmbeam has no tests for {self.checkpoint.model_type} models.")
 
-        async def run(search: Search) -> Answer:
-            return Answer(Found.in_tree(await search(prompt, spec, 0)), media, info, warnings)
+        async def run(search: Search, _: Attend) -> Answer:
+            found = Found.in_tree(await search(prompt, spec, 0))
+            if found.beams[0].flaw and (stricter := without_repeats(spec)):
+                found = Found.in_tree(await search(prompt, stricter, 1), 1)
+                warnings.append("Every beam looped, so the search ran again with repeats banned.")
+            return Answer(found, media, info, warnings)
 
         return Job(run, [each.thumbnails for each in packed])
 

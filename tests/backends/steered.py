@@ -26,7 +26,9 @@ REQUESTS = [
 
 
 def assert_steering_equals_the_reference(decoder, media, oracle, **shared):
-    requests = [{"widths": 3, "max_tokens": 8, **shared, **options} for options in REQUESTS]
+    requests = [
+        {"widths": 3, "max_tokens": 8, "plain": True, **shared, **options} for options in REQUESTS
+    ]
     results = decode_together(decoder, [(media, options) for options in requests])
     wait_until(lambda: held(backend_of(decoder)) == 0)
 

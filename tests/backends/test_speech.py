@@ -8,10 +8,13 @@ import pytest
 import soundfile
 
 from engine import Decoder, Loading, Prepared, Refusal, Result, Step
+from engine.backends.probe import Probe
+from engine.models.prompt import Prompt, Spectrogram
 from engine.search.steering.text import fold
 from tests.backends.steered import assert_steering_equals_the_reference
 from tests.checks import (
     abandon,
+    answer,
     assert_beams,
     assert_matches_reference,
     assert_rescores,
@@ -24,6 +27,7 @@ from tests.checks import (
 )
 from tests.engines import ENGINES
 from tests.oracles import SPEECH, WHISPER, Hearing
+from tests.sounds import RATE, TRAIN, TURNS, counts, samples_of, two_speakers
 
 
 @pytest.fixture(scope="module", params=ENGINES)
@@ -145,9 +149,11 @@ def test_one_encoder_run_and_one_prefill_serve_the_whole_search(decoder):
     given, detected = cost(language="en"), cost()
     for hook in hooks:
         hook.remove()
-    assert (given["encoder_items"], given["passes"]) == (1, 5)
-    assert 4 + 16 <= given["tokens"] <= 4 + 16 + 4  # the prompt, each step's beams, and greedy
-    assert detected["encoder_items"] == (1 if backend.name == "torch" else 2)
+    timing = backend.name == "torch"  # vLLM does not count the pass that times the words
+    assert (given["encoder_items"], given["passes"] - timing) == (1, 5)
+    # The prompt, each step's beams, and greedy.
+    assert 4 + 16 <= given["tokens"] - 8 * timing <= 4 + 16 + 4
+    assert detected["encoder_items"] == 1
 
 
 def test_the_stream_holds_the_whole_tree(decoder):
@@ -192,30 +198,44 @@ def test_the_language_is_detected(decoder, outside_media, language):
     ids=["zeros", "10 ms", "hiss"],
 )
 def test_silence_gives_no_words(decoder, recording, make, language):
-    result = decode(decoder, recording(make), language=language, max_tokens=20)
+    result = answer(decoder, recording(make), language=language, max_tokens=20)
     assert [output.text for output in (result.greedy, *result.beams)] == ["", ""]
     assert "No speech" in result.warnings[0]
 
 
-def test_a_sudden_noise_keeps_its_words_but_warns(decoder, recording):
-    def knock(samples, rate):
-        fading = np.random.default_rng(0).normal(0, 0.2, rate) * np.exp(-np.arange(rate) / 800)
-        return np.concatenate([np.zeros(rate), fading])
-
-    result = decode(decoder, recording(knock), language="en", max_tokens=10)
-    assert result.greedy.text
-    assert "may hold no speech" in result.warnings[0]
+def test_the_default_search_leaves_a_clean_answer_as_it_is(decoder, oracle):
+    result = answer(decoder, SPEECH, widths=5, max_tokens=36, language="en")
+    assert_beams(result.beams, oracle.generate(5, 36))
 
 
-def test_long_audio_is_covered_whole_and_ranked_by_logprob(decoder, recording):
+def test_the_attention_that_times_words_is_transformers(decoder, oracle):
+    tokens, backend = oracle.generate(2, 30)[0][0], backend_of(decoder)
+    heads = backend._family.alignment_heads
+    prompt = Prompt(oracle.prompt + tokens, Spectrogram(oracle.features[0]))
+    found = backend.attend(prompt, Probe(heads, len(tokens), 1500)).result()
+    assert found == pytest.approx(oracle.attention(tokens, heads), abs=1e-3)
+
+
+def test_speech_that_the_model_leaves_out_is_found_and_timed(decoder, tmp_path):
+    path, train = two_speakers(tmp_path), samples_of(TRAIN)
+    assert counts(decode(decoder, path, language="en").consensus, TURNS) != [1, 2]
+    result = answer(decoder, path, language="en")
+    for output in (result.consensus, result.beams[0]):
+        assert counts(output, TURNS) == [1, 2]
+    first, last = (word.start_seconds for word in result.consensus.words if word.text == "train")
+    assert last - first == pytest.approx(result.media[0].seconds - len(train) / RATE, abs=0.2)
+    assert result.warnings == []
+    wait_until(lambda: held(backend_of(decoder)) == 0)
+
+
+def test_long_audio_is_covered_whole(decoder, recording):
     path = recording(lambda speech, rate: np.concatenate([speech, np.zeros(60 * rate), speech]))
     result = decode(decoder, path, widths=3)
     segments = result.media[0].segments
     assert [segment.speech for segment in segments] == [True, False, True]
     assert segments[-1].end == pytest.approx(result.media[0].seconds, abs=1e-3)
     assert all(output.text.count("beach") == 2 for output in (result.greedy, *result.beams))
-    logprobs = [beam.logprob for beam in result.beams]
-    assert logprobs == sorted(set(logprobs), reverse=True)
+    assert result.beams[0].text == " ".join(each.beams[0].text for each in result.segments)
 
 
 def test_a_refusal_harms_nothing(decoder):

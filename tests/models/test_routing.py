@@ -8,14 +8,14 @@ from benchmarks.inputs import family_of, prompt_for
 from engine import Decoder, Options, Refusal
 from engine.media.upload import identify
 from engine.pool import ModelPool
-from engine.settings import CPU_MODELS, Settings
+from engine.settings import Settings
 from tests.checks import decode
 from tests.oracles import IMAGE, SMOLVLM, SPEECH, VIDEO, WHISPER, Seeing
 
 
 @pytest.fixture(scope="module")
 def decoder():
-    with Decoder(CPU_MODELS, "torch") as decoder:
+    with Decoder((WHISPER, SMOLVLM), "torch") as decoder:
         yield decoder
         assert not decoder._pool._backends, "a refusal came only after a model had loaded"
 
@@ -140,7 +140,7 @@ def test_special_tokens_in_a_question_stay_text(tokens):
 
 
 def test_the_result_says_whether_a_videos_sound_was_heard(talkie):
-    with Decoder(CPU_MODELS, "torch") as decoder:
+    with Decoder((WHISPER, SMOLVLM), "torch") as decoder:
         seen = decode(decoder, talkie, frames=1, max_tokens=1)
         heard = decode(decoder, talkie, model=WHISPER)
     assert (seen.media[0].has_sound, seen.media[0].sound_heard) == (True, False)

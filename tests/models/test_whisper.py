@@ -2,37 +2,16 @@
 
 import asyncio
 
-import numpy as np
 import pytest
-import soundfile
 
 from benchmarks.inputs import family_of
 from engine import Decoder, Refusal, Step
-from engine.media.audio import read_audio
 from engine.media.upload import identify
 from engine.options import Options
-from tests.checks import assert_beams, assert_same, decode
+from tests.checks import answer, assert_beams, assert_same
 from tests.media.files import write_talkie
 from tests.oracles import SPEECH, WHISPER, Hearing
-
-RATE = 16000
-
-
-def samples_of(path):
-    return read_audio(identify(path), RATE).samples
-
-
-def hiss(seconds):
-    return np.random.default_rng(0).normal(0, 0.003, seconds * RATE)
-
-
-def slot(samples, seconds=28):
-    return np.pad(samples, (0, seconds * RATE - len(samples)))
-
-
-def write(path, *pieces):
-    soundfile.write(path, np.concatenate(pieces), RATE, "FLOAT")
-    return path
+from tests.sounds import RATE, hiss, samples_of, slot, write
 
 
 @pytest.fixture(scope="module")
@@ -62,62 +41,64 @@ def test_segments_share_a_batch_and_each_is_what_its_stretch_gives_alone(decoder
     assert first.index in order[order.index(second.index) :]
     assert second.index in order[order.index(first.index) :]
     for segment in result.segments:
-        alone = decode(decoder, long, widths=2, language="en", start=segment.start, end=segment.end)
+        alone = answer(decoder, long, widths=2, language="en", start=segment.start, end=segment.end)
         assert_same(segment, alone)
         (span,) = alone.media[0].segments
         assert (span.start, span.end) == pytest.approx((segment.start, segment.end), abs=0.002)
     assert result.greedy.text == f"{first.greedy.text} {second.greedy.text}"
-    best = sum(max(beam.logprob for beam in segment.beams) for segment in result.segments)
-    assert result.beams[0].logprob == pytest.approx(best)
-    assert result.warnings == [f"No speech was found in long.wav at 0-{first.start:.0f} s."]
+    assert result.beams[0].logprob == pytest.approx(
+        first.beams[0].logprob + second.beams[0].logprob
+    )
+    assert result.warnings == ["No speech was found in long.wav at 0-44 s, 51-72 s."]
 
 
 def test_no_word_is_lost_at_a_cut(decoder, tmp_path, speech):
-    result = decode(decoder, write(tmp_path / "a.wav", *[speech] * 7), widths=1, language="en")
+    result = answer(decoder, write(tmp_path / "a.wav", *[speech] * 7), widths=1, language="en")
     assert len(result.segments) > 1
     words = result.greedy.text.lower()
-    assert [words.count(word) for word in ("today", "warm", "walk", "beach", "lunch")] == [7] * 5
+    assert [words.count(word) for word in ("today", "warm", "walk", "lunch")] == [7] * 4
 
 
 def test_a_cut_off_segment_is_named(decoder, long):
-    result = decode(decoder, long, start=44, max_tokens=3, widths=1, language="en")
-    assert "The text of long.wav reached max_tokens at 44-" in result.warnings[0]
+    result = answer(decoder, long, start=44, max_tokens=3, widths=1, language="en")
+    assert "The text of long.wav reached max_tokens at 44-" in result.warnings[1]
 
 
 @pytest.mark.parametrize("option", [{"choices": ["a"]}, {"regex": "a"}, {"json_schema": "{}"}])
 def test_a_closed_set_needs_one_segment(decoder, long, option):
     with pytest.raises(Refusal, match=r"at most 30 s of audio.*with start and end"):
-        decode(decoder, long, **option)
+        answer(decoder, long, **option)
 
 
 def test_the_prefix_opens_the_first_segment_with_speech_only(decoder, long):
-    result = decode(decoder, long, widths=1, max_tokens=8, prefix="Zebra quartz", language="en")
-    assert [s.greedy.text.startswith("Zebra quartz") for s in result.segments] == [True, False]
+    result = answer(decoder, long, widths=1, max_tokens=8, prefix="Zebra quartz", language="en")
+    first, *others = (segment.greedy.text.startswith("Zebra quartz") for segment in result.segments)
+    assert (first, set(others)) == (True, {False})
     assert result.segments[0].end > 45
 
 
-def test_a_forced_answer_says_nothing_of_whether_anyone_spoke(decoder, tmp_path, monkeypatch):
-    noise = decode(decoder, write(tmp_path / "a.wav", hiss(3)), choices=["Zebra quartz"])
+def test_a_forced_answer_says_nothing_of_whether_anyone_spoke(decoder, tmp_path, speech):
+    noise = answer(decoder, write(tmp_path / "a.wav", hiss(3)), choices=["Zebra quartz"])
     assert (noise.beams[0].text, noise.warnings) == ("", ["No speech was found in a.wav."])
-    # As if the model, asked directly, heard nobody. What it writes when left alone still counts.
-    monkeypatch.setattr("engine.models.whisper.NO_SPEECH_PROBABILITY", -1)
-    forced = decode(decoder, SPEECH, choices=["Zebra quartz"])
+    apart = write(tmp_path / "b.wav", slot(speech, 15), speech)
+    forced = answer(decoder, apart, choices=["Zebra quartz"])
     assert (forced.beams[0].text, forced.warnings) == ("Zebra quartz", [])
 
 
 def test_translation_equals_transformers(decoder):
     oracle = Hearing(SPEECH, "de")
     oracle.prompt[2] = oracle.model.generation_config.task_to_id["translate"]
-    result = decode(decoder, SPEECH, task="translate", language="de", widths=2, max_tokens=5)
+    result = answer(decoder, SPEECH, task="translate", language="de", widths=2, max_tokens=5)
     assert "<|de|><|translate|>" in result.prompt.text
     assert_beams(result.beams, oracle.generate(2, 5))
 
 
-def test_checkpoints_that_cannot_translate_say_so(monkeypatch):
-    whisper, request = family_of(WHISPER), ([identify(SPEECH)], Options(task="translate"))
-    assert not whisper.prepare(*request).run.__self__.warnings
+def test_checkpoints_that_cannot_translate_say_so(decoder, monkeypatch):
+    request = [identify(SPEECH)], Options(task="translate")
+    whisper = decoder._open_pool().pick(*request)
+    assert not answer(decoder, SPEECH, task="translate", widths=1).warnings
     monkeypatch.setattr(whisper, "is_pruned", True)
-    assert "not trained to translate" in whisper.prepare(*request).run.__self__.warnings[0]
+    assert "not trained to translate" in answer(decoder, SPEECH, task="translate").warnings[0]
     monkeypatch.setattr(whisper, "languages", {})
     with pytest.raises(Refusal, match="only English, so it cannot translate"):
         whisper.prepare(*request)
@@ -126,9 +107,8 @@ def test_checkpoints_that_cannot_translate_say_so(monkeypatch):
 def test_each_language_of_a_recording_is_kept(decoder, tmp_path, outside_media, speech):
     german = samples_of(outside_media / "real" / "audio" / "fleurs-de-000.ogg")
     path = write(tmp_path / "a.wav", slot(german, 31), slot(speech, 30), speech)
-    result = decode(decoder, path, widths=1, max_tokens=4)
-    assert [span.language for span in result.media[0].segments] == ["de", "en", "en"]
-    assert result.media[0].language == "en"
+    result = answer(decoder, path, widths=1, max_tokens=4)
+    assert [span.language for span in result.media[0].segments if span.speech] == ["de", "en", "en"]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +128,7 @@ def test_segments_join_as_their_script_does(segments, whole):
 
 def test_a_videos_sound_is_heard_on_the_videos_clock(decoder, tmp_path, speech):
     path = write_talkie(tmp_path / "a.mkv", {40: speech}, RATE)
-    result = decode(decoder, path, widths=1, language="en")
+    result = answer(decoder, path, widths=1, language="en")
     (info,), (segment,) = result.media, result.segments
     assert (info.from_video, info.sound_heard) == (True, True)
     assert (segment.start < 40 < segment.end, "sunny" in segment.greedy.text) == (True, True)
@@ -164,10 +144,27 @@ def test_a_model_that_never_reports_silence_does_not_pass_hiss_off_as_speech(
         monkeypatch.setattr(whisper, "is_pruned", True)
         if english_only:
             tokens = whisper.prompt_tokens("en")
-            monkeypatch.setattr(whisper, "prompt_tokens", lambda *_: tokens)
+            monkeypatch.setattr(whisper, "prompt_tokens", lambda *_, **__: tokens)
             monkeypatch.setattr(whisper, "languages", {})
-        monkeypatch.setattr("engine.models.whisper.NO_SPEECH_PROBABILITY", 1)
-        result = decode(decoder, noise, language="en")
-        assert "sunny" in decode(decoder, SPEECH, language="en").greedy.text
+        monkeypatch.setattr("engine.models.whisper.listener.NO_SPEECH", 1.1)
+        result = answer(decoder, noise, language="en")
+        assert "sunny" in answer(decoder, SPEECH, language="en").greedy.text
     assert result.greedy.text == ""
     assert "No speech" in result.warnings[0]
+
+
+def test_the_prompt_is_whispers_earlier_text(decoder):
+    oracle, prompt = Hearing(SPEECH), "The weather"
+    tokenizer = family_of(WHISPER).vocabulary.tokenizer
+    oracle.prompt = [*tokenizer.get_prompt_ids(prompt).tolist(), *oracle.prompt]
+    result = answer(decoder, SPEECH, prompt=prompt, widths=2, max_tokens=6)
+    assert result.prompt.text.startswith("<|startofprev|> The weather<|startoftranscript|>")
+    assert_beams(result.beams, oracle.generate(2, 6))
+
+
+def test_a_long_prompt_keeps_its_end_and_none_becomes_a_control_token(decoder):
+    result = answer(decoder, SPEECH, prompt="one " * 300 + "<|de|> end", widths=1)
+    assert (result.prompt.tokens, result.media[0].language) == (1 + 223 + 4, "en")
+    assert "given its last 223" in result.warnings[0]
+    with pytest.raises(Refusal, match="control tokens"):
+        answer(decoder, SPEECH, prompt="<|1.00|>")

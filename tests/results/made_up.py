@@ -1,10 +1,12 @@
 """Results through the real report, from made-up searches in which a token is a character."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 from engine import Options
 from engine.models.base import Answer, Found, Part
+from engine.received import AudioInfo, Span
 from engine.report import report
 from engine.result import Timing
 from engine.search.join import best_sequences, join
@@ -43,5 +45,18 @@ def result_of(search, parts=(), media=(), warnings=(), **options):
 def spoken(segments, beams):
     parts = [Part(i, 30 * i, 30 * i + 30, found(each)) for i, each in enumerate(segments)]
     spec = SearchSpec((beams,), 1, length_penalty=0)
-    sequences = best_sequences([part.found.beams for part in parts], beams)
-    return result_of(found([join(sequence, spec) for sequence in sequences]), parts)
+    sequences = best_sequences([part.found.beams for part in parts], spec)
+    whole = found([join(sequence, spec) for sequence in sequences])
+    return result_of(whole, parts, [_recording(30 * len(parts))])
+
+
+def timed(words):
+    """A transcript, from each word's text, start and end."""
+    times = [(start, end) for text, start, end in words for _ in text]
+    search = found({"".join(text for text, *_ in words): 0.5})
+    return result_of(replace(search, times=times), media=[_recording(600)])
+
+
+def _recording(seconds):
+    span = Span(start=0, end=seconds, speech=True, language="en")
+    return AudioInfo(name="a.wav", seconds=seconds, language="en", segments=[span])

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -129,3 +130,21 @@ def test_json_opens_with_the_schema_and_reads_back():
 def test_the_verdict(greedy, left_at, sentence):
     search = found([path("a", 0.4), path("b", 0.1)], path(*greedy), left_at)
     assert verdict(result_of(search)) == f"Greedy {sentence}"
+
+
+def test_a_flawed_beam_has_no_vote_and_a_hotword_adds_to_one():
+    short, full = path("it is", 0.6), path("it is here", 0.1)
+    result = result_of(found([full, replace(short, flaw="incomplete")]))
+    assert (result.consensus.text, disputes(result)) == ("it is here", {})
+    assert result_of(found([replace(full, bonus=2), short])).consensus.text == "it is here"
+
+
+def test_confidence_falls_with_a_words_least_likely_token_and_with_dissent():
+    def confidences(logprobs, others=()):
+        best = replace(path(" ab cd ef", 0.3), token_logprobs=logprobs)
+        return [word.confidence for word in result_of(found([best, *others])).consensus.words]
+
+    sure = [-0.01] * 10
+    doubted = confidences([*sure[:5], -3, *sure[6:]])
+    assert doubted[1] < 0.6 < min(doubted[0], doubted[2])
+    assert confidences(sure, [path(" ab xy ef", 0.25)])[1] < confidences(sure)[1]

@@ -21,6 +21,10 @@ SCHEDULES = [{"widths": "4", "max_tokens": 40}, {"widths": "2,9,1,5", "max_token
 STEERED = [{"widths": 4, "max_tokens": 12, "distinct": True}, {"choices": ["yes", "no", "not"]}]
 
 
+def starts(result):
+    return [word.start_seconds or 0 for word in result.consensus.words]
+
+
 @pytest.mark.parametrize("parallel", ["tensor_parallel_size", "data_parallel_size"])
 @pytest.mark.parametrize("family", ["whisper", "internvl"])
 def test_two_devices_equal_one(family, parallel, tiny, monkeypatch):
@@ -33,6 +37,7 @@ def test_two_devices_equal_one(family, parallel, tiny, monkeypatch):
     with Decoder(model, "vllm", "float32", vllm_options=SMALL_ENGINE | {parallel: 2}) as decoder:
         for result, other in zip(decode_together(decoder, requests), expected, strict=True):
             assert_same(result, other)
+            assert starts(result) == pytest.approx(starts(other), abs=0.05)
         backend = backend_of(decoder)
         passes = [usage.get("passes", 0) for usage in backend.call(backend._usages())]
         assert len(passes) == (2 if parallel == "data_parallel_size" else 1)
