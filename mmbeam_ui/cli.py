@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from engine import Decoder
 
 REFUSED, FAILED, INTERRUPTED = 2, 1, 130
+_EXPORTS = {"srt": "SubRip subtitles", "vtt": "WebVTT subtitles", "txt": "plain text"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,6 +66,10 @@ def _parser() -> argparse.ArgumentParser:
     batch.set_defaults(command=_batch)
     _add_batch_arguments(batch)
 
+    for name, what in _EXPORTS.items():
+        about = f"Also write the answer as {what}"
+        decode.add_argument(f"--{name}", type=Path, metavar="OUT", help=f"{about}.")
+        batch.add_argument(f"--{name}", type=Path, metavar="DIR", help=f"{about}, a file a row.")
     for command in (decode, batch):
         add_option_flags(command)
         EngineSettings.add_flags(command, takes_files=True)
@@ -113,14 +118,23 @@ def _serve(arguments: argparse.Namespace) -> None:
 def _decode(arguments: argparse.Namespace) -> None:
     import asyncio
 
+    from mmbeam_ui.files import check_writable, write_text
+    from mmbeam_ui.subtitles import WRITERS
     from mmbeam_ui.text import result_text
 
-    options = given_options(arguments)
+    options, exports = given_options(arguments), _exports(arguments)
+    check_writable(exports)
     if not arguments.files:
         refuse_swallowed_files(options)
     with _stdout_to_stderr(), _decoder(EngineSettings.read(arguments)) as decoder:
         result = asyncio.run(decoder.decode(arguments.files, **options))
     print(json.dumps(result.to_dict()) if arguments.json else result_text(result))
+    for name, path in reversed(exports.items()):  # the text first, as every result has one
+        write_text(path, WRITERS[name](result))
+
+
+def _exports(arguments: argparse.Namespace) -> dict[str, Path]:
+    return {name: path for name in _EXPORTS if (path := getattr(arguments, name))}
 
 
 def _batch(arguments: argparse.Namespace) -> None:
@@ -132,6 +146,7 @@ def _batch(arguments: argparse.Namespace) -> None:
     batch = Batch(
         options=given_options(arguments),
         setup={name: getattr(settings, name) for name in ("model", "backend", "dtype")},
+        transcripts=_exports(arguments),
         **{name: getattr(arguments, name) for name in own},
     )
     with _stdout_to_stderr(), _decoder(settings) as decoder:

@@ -4,7 +4,7 @@ from engine import Output, Result
 from engine.received import AudioInfo, ImageInfo, MediaInfo
 from engine.result import ChoiceSet, Ranking
 
-DISPUTED_BELOW = 0.9  # of agreement
+DOUBTFUL_BELOW = 0.7  # of confidence
 
 _WORDS_SHOWN = 20
 
@@ -59,7 +59,10 @@ def verdict(ranking: Ranking) -> str:
 
 
 def result_text(result: Result) -> str:
+    """The answer comes first, on one line."""
     lines = [
+        result.consensus.text,
+        "",
         what_ran(result),
         *map(what_it_received, result.media),
         *(f"Warning: {warning}" for warning in result.warnings),
@@ -81,6 +84,7 @@ def inert(line: str) -> str:
 
 def _row(label: str, output: Output, share: str) -> str:
     cut = {"length": " [cut off]", "blocked": " [blocked]"}.get(output.finish_reason, "")
+    cut += f" [{output.flaw}]" if output.flaw else ""
     return f"{label:>6} {output.score:8.3f} {output.logprob:9.2f} {share:>6}  {output.text}{cut}"
 
 
@@ -104,16 +108,17 @@ def _consensus_lines(ranking: Ranking) -> list[str]:
     source = f"beam {consensus.rank}" if consensus.rank else "from the segments' beams"
     lines = [
         f"The beams cover {_percent(ranking.coverage)} of the model's probability{lead}.",
-        "",
-        f"Consensus ({source}): {consensus.text}",
+        f"The answer is their consensus ({source}).",
     ]
-    disputed = [word for word in consensus.words if word.agreement < DISPUTED_BELOW]
-    shown = sorted(disputed, key=lambda word: word.agreement)[:_WORDS_SHOWN]
-    for word in sorted(shown, key=lambda word: word.start):
-        others = (f"{a.text or '(nothing)'} {_percent(a.share)}" for a in word.alternatives[:3])
-        lines.append(f"{_percent(word.agreement):>6}  {word.text}, or {', '.join(others)}")
-    if hidden := len(disputed) - len(shown):
-        lines.append(f"{hidden:,} more words are less disputed; --json has them all.")
+    rated = [(word.confidence or 0, word) for word in consensus.words]
+    doubtful = sorted((pair for pair in rated if pair[0] < DOUBTFUL_BELOW), key=lambda p: p[0])
+    lines += ["", "Doubtful words, with the chance that each is right:"] if doubtful else []
+    for confidence, word in sorted(doubtful[:_WORDS_SHOWN], key=lambda pair: pair[1].start):
+        when = "" if word.start_seconds is None else f" at {word.start_seconds:.1f} s"
+        others = "".join(f", or {a.text or '(nothing)'}" for a in word.alternatives[:3])
+        lines.append(f"{confidence:6.0%}  {word.text}{when}{others}")
+    if (hidden := len(doubtful) - _WORDS_SHOWN) > 0:
+        lines.append(f"{hidden:,} more words are less doubtful; --json has them all.")
     return lines
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import difflib
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from mmbeam_ui.batch.manifest import OPTIONS, Manifest, read_manifest
 from mmbeam_ui.batch.runner import run_jobs
 from mmbeam_ui.batch.scoring import Outcome, summarise
 from mmbeam_ui.batch.store import Entry, Store
+from mmbeam_ui.batch.transcripts import write_transcripts
 from mmbeam_ui.text import inert
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Batch:
     compare: Sequence[str] = ()
     csv: Path | None = None
     plot: Path | None = None
+    transcripts: Mapping[str, Path] = field(default_factory=dict)  # a folder for each format
     concurrency: int = 32
     drop_stale: bool = False
 
@@ -50,7 +52,10 @@ class Batch:
                 decoder.describe()  # a mistyped model is refused once, and not for every row
             with Store(self.out) as store:
                 self._decode(decoder, store, store.resume(jobs, self.drop_stale), len(jobs))
-                return self._export(store, settings, plot)
+                summaries = self._export(store, settings, plot)
+                if self.transcripts:
+                    write_transcripts(self.transcripts, store, jobs)
+                return summaries
         except KeyboardInterrupt:
             _note("Stopped; run the same command to resume.")
             raise
@@ -70,6 +75,11 @@ class Batch:
         for flag, path in (("--csv", self.csv), ("--plot", plot)):
             if path:
                 exports.check_replaceable(path, self.out, flag)
+        texts = self.transcripts.get("txt")
+        if texts and texts.resolve().is_relative_to(self.manifest.resolve()):
+            raise Refusal("--txt needs a folder outside the media's, where a .txt is a reference.")
+        for folder in self.transcripts.values():
+            folder.mkdir(parents=True, exist_ok=True)
 
     def _decode(self, decoder: "Decoder", store: Store, left: list[Job], total: int) -> None:
         passes: dict[str, list[Job]] = {}

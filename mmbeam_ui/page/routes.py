@@ -20,7 +20,7 @@ from mmbeam_ui.page.examples import ASSETS, EXAMPLES, PRESETS
 from mmbeam_ui.page.exports import FORMATS
 from mmbeam_ui.page.saved import Saved, read_saved
 from mmbeam_ui.page.view import view
-from mmbeam_ui.text import DISPUTED_BELOW
+from mmbeam_ui.text import DOUBTFUL_BELOW
 
 STATIC = Path(__file__).parent / "static"
 MAX_SAVED_MEGABYTES = 200
@@ -45,7 +45,7 @@ def page_routes(decoder: Decoder, calls: dict[str, int]) -> list[BaseRoute]:
             "megabytes": {"upload": decoder.limits.megabytes, "saved": MAX_SAVED_MEGABYTES},
             "examples": EXAMPLES,
             "hub": _HUB,
-            "disputedBelow": DISPUTED_BELOW,
+            "doubtfulBelow": DOUBTFUL_BELOW,
             "choiceWidth": MAX_CHOICE_WIDTH,
         }
         text = _TEMPLATES.get_template("index.html").render(

@@ -116,6 +116,9 @@ def _contradictions(saved: Saved) -> Iterator[str]:
     for _, start, end, _ in saved.parts():
         if start is not None and end is not None and not 0 <= start <= end <= _A_YEAR:
             yield "a segment's times are impossible"
+    for word in (word for ranking in rankings for word in ranking.consensus.words):
+        if not 0 <= (word.start_seconds or 0) <= (word.end_seconds or 0) <= _A_YEAR:
+            yield "a word's times are impossible"
     if not saved.widths or not 1 <= min(saved.widths) <= max(saved.widths) <= MAX_WIDTH:
         yield f"its schedule's widths are not from 1 to {MAX_WIDTH}"
     for levels in saved.page.trees.values():

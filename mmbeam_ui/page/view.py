@@ -4,8 +4,9 @@ from typing import Any
 
 from engine.result import Ranking
 from mmbeam_ui.page.changes import changes
-from mmbeam_ui.page.exports import client_call, is_transcript, likeliest
+from mmbeam_ui.page.exports import client_call
 from mmbeam_ui.page.saved import Finished, Saved
+from mmbeam_ui.subtitles import is_transcript
 from mmbeam_ui.text import verdict, what_it_received
 
 
@@ -21,14 +22,14 @@ def view(saved: Saved) -> dict[str, Any]:
         "whole": _reading(finished) if finished and len(parts) > 1 else None,
         "files": saved.files,
         "received": [what_it_received(media) for media in finished.media] if finished else [],
-        "subtitles": is_transcript(saved),
+        "subtitles": bool(finished and finished.consensus.words and is_transcript(finished)),
         "call": client_call(saved),
     }
 
 
 def _reading(ranking: Ranking) -> dict[str, Any]:
     return {
-        "text": likeliest(ranking),
+        "text": ranking.consensus.text,
         "verdict": verdict(ranking),
         "changes": changes(ranking.greedy, [*ranking.beams]),
     }

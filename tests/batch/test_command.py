@@ -5,7 +5,7 @@ import sys
 from engine import Decoder, Refusal, Result
 from mmbeam_ui.cli import main
 from tests.checks import wait_until
-from tests.oracles import SPEECH
+from tests.oracles import SPEECH, WHISPER
 from tests.results.made_up import result_of
 
 
@@ -14,7 +14,7 @@ def test_a_killed_batch_resumes(tmp_path, capfd):
     rows = [{"media": str(SPEECH), "id": n, "reference": "some words"} for n in range(6)]
     rows[3]["media"] = "missing.wav"
     manifest.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    flags = "--backend torch --language en --widths 2 --max-tokens 6 --json"
+    flags = f"--model {WHISPER} --backend torch --language en --widths 2 --max-tokens 6 --json"
     arguments = ["batch", str(manifest), "--out", str(out), *flags.split()]
 
     script = "from mmbeam_ui.cli import main; main()"

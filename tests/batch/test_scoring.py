@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import agreement
+from benchmarks import confidence
 from mmbeam_ui.batch.scoring import score
 from tests.results.made_up import result_of
 
@@ -21,9 +21,9 @@ def test_errors_are_counted_on_normalised_words(language, reference, text, words
     assert (scored.words, scored.word_errors) == (words, [errors] * 4)
 
 
-def test_the_agreement_benchmark_marks_only_words_that_are_wrong():
+def test_the_confidence_benchmark_marks_only_words_that_are_wrong():
     result = result_of({"Mr. Hale had twenty one hats": 0.5}).to_dict()
-    wrong = agreement.wrong_words("mister hail had twenty one big hats", result)
+    wrong = confidence.wrong_words("mister hail had twenty one big hats", result)
     assert wrong == [False, True, False, False, False, False]
     pairs = [(0.2, True), (1.0, True), (1.0, False)]
-    assert "2 of 3 words wrong, AUC 0.75" in str(agreement.table("all", pairs))
+    assert "2 of 3 words wrong, ROC area 0.75" in str(confidence.table("all", pairs))

@@ -2,14 +2,19 @@ from mmbeam_ui.text import result_text
 from tests.results.made_up import result_of
 
 
-def test_the_plain_output_shows_shares_and_disputed_words():
-    lines = result_text(result_of({"a red hat": 0.3, "a hat": 0.1})).splitlines()
-    assert lines[4].endswith("75.0%  a red hat")
-    assert lines[-4:] == [
-        "The beams cover 40.0% of the model's probability, and the best text leads by 1.10 nats.",
+def test_the_plain_output_gives_the_answer_first_and_its_doubtful_words_last():
+    result = result_of({"a red cat": 0.2, "the red hat": 0.15, "the big hat": 0.15})
+    words = zip(result.consensus.words, (0.95, 0.4, 0.9), strict=True)
+    result.consensus.words[:] = [w.model_copy(update={"confidence": c}) for w, c in words]
+    lines = result_text(result).splitlines()
+    assert lines[0] == "the red hat"
+    assert lines[6].endswith("40.0%  a red cat")
+    assert lines[-5:] == [
+        "The beams cover 50.0% of the model's probability, and the best text leads by 0.29 nats.",
+        "The answer is their consensus (beam 2).",
         "",
-        "Consensus (beam 1): a red hat",
-        " 75.0%  red, or (nothing) 25.0%",
+        "Doubtful words, with the chance that each is right:",
+        "   40%  red, or big",
     ]
 
 

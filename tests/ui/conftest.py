@@ -3,12 +3,13 @@ import pytest
 from engine import Decoder
 from mmbeam_ui.server import launch
 from mmbeam_ui.settings import ServerSettings
+from tests.oracles import SMOLVLM, WHISPER
 from tests.ui.server.callers import free_port
 
 
 @pytest.fixture(scope="package")
 def decoder():
-    with Decoder(backend="torch", dtype="float32") as decoder:
+    with Decoder((WHISPER, SMOLVLM), "torch", "float32") as decoder:
         yield decoder
 
 

@@ -7,18 +7,18 @@ import sys
 import pytest
 
 from mmbeam_ui.cli import main
-from tests.checks import decode
+from tests.checks import answer
 from tests.oracles import SPEECH, WHISPER
 
 
 def test_json_is_what_python_gives(decoder, capfd):
     flags = "--widths 2,5 --max-tokens 9 --length-penalty -0.5 --language en --early-stopping never"
-    setup = "--backend torch --dtype float32 --detail high --json"
+    setup = f"--model {WHISPER} --backend torch --dtype float32 --detail high --json"
     assert main(["decode", str(SPEECH), *flags.split(), *setup.split()]) == 0
     printed = json.loads(capfd.readouterr().out)
     options = {"max_tokens": 9, "length_penalty": -0.5, "early_stopping": "never"}
     options |= {"language": "en", "detail": "high"}
-    expected = decode(decoder, SPEECH, widths=[2, 5], **options).to_dict()
+    expected = answer(decoder, SPEECH, widths=[2, 5], **options).to_dict()
     assert printed | {"timing": None} == expected | {"timing": None}
 
 
@@ -60,7 +60,7 @@ def test_help_and_early_refusals_import_nothing_heavy(arguments):
 
 def test_choices_are_ranked_with_their_shares(capfd):
     choices = ["--choice", "Hello there.", "Good night.", "--choice", "Hello"]
-    assert main(["decode", str(SPEECH), "--backend", "torch", "--language", "en", *choices]) == 0
+    assert main(["decode", str(SPEECH), "--model", WHISPER, "--language", "en", *choices]) == 0
     printed = capfd.readouterr().out
     shares = re.findall(r"^ +\d .* <?([\d.]+)%  (.+)$", printed, re.MULTILINE)
     assert sorted(text for _, text in shares) == ["Good night.", "Hello", "Hello there."]

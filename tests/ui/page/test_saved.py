@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from engine import Refusal
 from mmbeam_ui.page.changes import changes
-from mmbeam_ui.page.exports import FORMATS, subrip, webvtt
+from mmbeam_ui.page.exports import FORMATS
 from mmbeam_ui.page.saved import read_saved
 from mmbeam_ui.page.view import view
+from mmbeam_ui.subtitles import subrip, webvtt
 from tests.results.made_up import result_of, spoken
 from tests.ui.page.user import VERSION_1
 
@@ -81,13 +82,13 @@ def test_any_damage_is_refused_or_harmless(place, value):
     assert json.dumps([view(saved), written], allow_nan=False, ensure_ascii=False).encode()
 
 
-def test_subtitles_hold_the_transcript_within_its_segments():
+def test_subtitles_of_a_result_without_times_share_out_each_segments():
     long = "One, two --> three <i>four</i>\n\nfive & {\\an8} six. " * 4
     result = spoken([{long: 0.5}, {"The end.": 0.4, "An end.": 0.1}], beams=2)
     cues = [cue.split("\n") for cue in subrip(opened(result)).strip().split("\n\n")]
     assert [cue[0] for cue in cues] == [str(number + 1) for number in range(len(cues))]
-    assert cues[0][1].startswith("00:00:00,000 --> ") and cues[-2][1].endswith("00:00:30,000")
-    assert cues[-1][1:] == ["00:00:30,000 --> 00:01:00,000", "The end."]
+    assert cues[0][1].startswith("00:00:00,000 --> ")
+    assert next(cue[1] for cue in cues if cue[2].startswith("The")).startswith("00:00:30,000")
     text = " ".join(line for cue in cues for line in cue[2:])
     assert text.replace("\N{WORD JOINER}", "").split() == f"{long} The end.".split()
     assert not re.search(r"<i|-->|\{\\", text)

@@ -6,6 +6,7 @@ import { tokenText } from "./tokens.js";
 import { pathTo, textOf } from "./tree/tree.js";
 
 const UNFINISHED = { length: "cut off", blocked: "blocked by the options" };
+const FLAWS = { loop: "loops", incomplete: "leaves speech out" };
 const LIVE_BEAMS = 12;
 const TOKENS_AT_ONCE = 10_000; // more wait behind a button, so that any result shows at once
 
@@ -155,12 +156,13 @@ export class BeamsPanel {
 
 const tag = (text, kind = "plain") => html(`span.tag.${kind}`, text);
 
-function numbers({ score, logprob, token_ids: tokens, finish_reason: reason }, label) {
+function numbers({ score, logprob, token_ids: tokens, finish_reason: reason, flaw }, label) {
   const figures = `Score ${fixed(score, 3)} · logprob ${fixed(logprob, 2)} · ${count(tokens.length, "token")}`;
   return html(
     "p.numbers",
     figures,
     reason === "stop" ? " · finished" : [" ", tag(UNFINISHED[reason], "warning")],
+    flaw && [" ", tag(FLAWS[flaw], "warning")],
     label && [" ", label],
   );
 }

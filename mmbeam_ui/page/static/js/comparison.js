@@ -12,7 +12,8 @@ export function showComparison(searches, shown, onChoose) {
   const results = searches.map((search) => search.view.saved);
   const side = (search, index) => {
     const [result, other] = [results[index], results[1 - index]];
-    const best = (result.beams ?? search.ranking(search.view.parts[0].segment).beams)[0];
+    const ranking = result.beams ? result : search.ranking(search.view.parts[0].segment);
+    const [best, answer] = [ranking.beams[0], ranking.consensus.text];
     const against = (read) =>
       index && read(other) ? ` (${(read(result) / read(other)).toFixed(1)}×)` : "";
     const figures = {
@@ -23,11 +24,11 @@ export function showComparison(searches, shown, onChoose) {
       Searching: result.timing && `${result.timing.search.toFixed(2)} s`,
     };
     const rows = Object.entries(figures).filter(([, value]) => value);
-    const isSame = index > 0 && best.text === other.beams?.[0].text;
+    const isSame = index > 0 && answer === other.consensus?.text;
     return html(
       search === shown ? "article.card.shown" : "article.card",
       html("header", html("h3", scheduleText(result.widths)), plot(result.widths)),
-      html("p.text", { dir: "auto" }, best.text, isSame && html("span.tag", "same answer")),
+      html("p.text", { dir: "auto" }, answer, isSame && html("span.tag", "same answer")),
       html(
         "dl",
         rows.map(([name, value]) => html("div", html("dt", name), html("dd", value))),

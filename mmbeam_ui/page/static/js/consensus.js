@@ -1,10 +1,10 @@
-// The answer that the beams agree on most, with its disputed words; or else the choices' odds.
+// The answer that the beams agree on most, with its doubtful words; or else the choices' odds.
 
 import { $, fill, html } from "./dom.js";
 import { count, percent } from "./format.js";
 import { setup } from "./server.js";
 
-const AGREED = setup.disputedBelow;
+const SURE = setup.doubtfulBelow;
 const [MOST_WORDS, MOST_ALTERNATIVES] = [5, 3]; // listed; the others show theirs on hover
 
 export function showConsensus(ranking) {
@@ -20,17 +20,18 @@ export function showConsensus(ranking) {
 }
 
 function consensus({ text, rank, risk, words }) {
-  const disputed = words.filter((word) => word.agreement < AGREED);
+  const disputed = words.filter((word) => sureness(word) < SURE);
   const characters = [...text]; // Python counts these, and not UTF-16 units
   let at = 0;
   const marked = disputed.flatMap((word) => {
     const before = characters.slice(at, word.start).join("");
     at = word.start + [...word.text].length;
-    const title = readings(word).map(({ text, share }) => `${text || "nothing"} ${percent(share)}`);
+    const others = word.alternatives.map(({ text }) => `or ${text || "nothing"}`);
+    const title = [`${percent(sureness(word))} likely to be right`, ...others];
     return [before, html("span.disputed", { title: title.join("\n") }, word.text)];
   });
   const worst = new Set(
-    disputed.toSorted((a, b) => a.agreement - b.agreement).slice(0, MOST_WORDS),
+    disputed.toSorted((a, b) => sureness(a) - sureness(b)).slice(0, MOST_WORDS),
   );
   const row = (word) =>
     html(
@@ -46,8 +47,9 @@ function consensus({ text, rank, risk, words }) {
     [rank && `Beam ${rank} · `, `differs by ${risk.toFixed(1)} words on average`],
     html("p.text", { dir: "auto" }, marked, characters.slice(at).join("")),
     html("ul.disputes", disputed.filter((word) => worst.has(word)).map(row)),
-    !disputed.length && html("p.help", `Every word has at least ${percent(AGREED)} agreement.`),
-    unlisted > 0 && html("p.help", `And ${count(unlisted, "more disputed word")}, dotted above.`),
+    !disputed.length &&
+      html("p.help", `Every word has a confidence of at least ${percent(SURE)}.`),
+    unlisted > 0 && html("p.help", `And ${count(unlisted, "more doubtful word")}, dotted above.`),
   ];
 }
 
@@ -63,7 +65,14 @@ function choices({ found, total, not_reached: missed }) {
   ];
 }
 
-const readings = (word) => [{ text: word.text, share: word.agreement }, ...word.alternatives];
+const sureness = (word) => word.confidence ?? word.agreement; // older files have no confidence
+
+/** The word with its confidence. Its alternatives share no more than the doubt that is left. */
+function readings(word) {
+  const doubt = Math.min((1 - sureness(word)) / (1 - word.agreement), 1);
+  const others = word.alternatives.map(({ text, share }) => ({ text, share: share * doubt }));
+  return [{ text: word.text, share: sureness(word) }, ...others];
+}
 
 function reading({ text, share }) {
   const word = text ? html("bdi", text) : html("i", "nothing");

@@ -18,9 +18,11 @@ export function offerExports(search, scene) {
     return format === "csv" ? FOR_EXCEL + text : text;
   };
   const name = view.files[0]?.replace(/\.[^.]*$/, "") || "search";
+  const { subtitles } = view;
+  const offered = { srt: subtitles, vtt: subtitles, txt: !view.saved.stopped, svg: !!scene() };
   for (const button of $$("#exports [value]")) {
     const format = button.value;
-    button.hidden = { srt: !view.subtitles, vtt: !view.subtitles, svg: !scene() }[format] ?? false;
+    button.hidden = !(offered[format] ?? true);
     button.onclick = () => write(format).then((text) => download(text, name, format), showError);
   }
 

@@ -57,8 +57,9 @@ export class Options {
       group.hidden = group.disabled = !matters;
     }
     const prompt = $("#prompt");
-    prompt.disabled = !models.some((model) => model.takes_prompt);
-    if (prompt.disabled) prompt.placeholder = "This model takes no question";
+    const asks = models.some((model) => model.takes_prompt);
+    $("label[for=prompt]").textContent = asks ? "Question" : "Context";
+    if (!asks) prompt.placeholder = "Optional: earlier text, or names to spell right";
     else prompt.placeholder = modalities.length ? "Optional" : "Ask about a file, or just ask";
     this.#reflect();
   }

@@ -6,7 +6,7 @@ import { Tree } from "./tree/tree.js";
 
 export class Search {
   view = null; // see view.py
-  levels = {}; // by segment, as an export stores them
+  levels = {}; // by search, as an export stores them
   status = "Waiting in the queue";
   attachments = [];
   #trees = new Map();
@@ -61,9 +61,11 @@ export class Search {
   }
 
   tree(segment) {
-    if (!this.#trees.has(segment)) this.#trees.set(segment, new Tree());
-    const tree = this.#trees.get(segment);
-    for (const level of this.levels[segment]?.slice(tree.levels) ?? []) tree.grow(level);
+    // Levels arrive under their search's number, and a segment may have needed a second search.
+    const number = (this.view && this.ranking(segment).search) ?? segment;
+    if (!this.#trees.has(number)) this.#trees.set(number, new Tree());
+    const tree = this.#trees.get(number);
+    for (const level of this.levels[number]?.slice(tree.levels) ?? []) tree.grow(level);
     if (this.view) tree.conclude(this.ranking(segment), this.view.saved.widths);
     else tree.rankLiveBeams();
     return tree;
