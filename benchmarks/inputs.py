@@ -65,11 +65,12 @@ class _Captured(Exception):  # noqa: N818
 def prompt_for(family: Family, files: list[Path], **options: Any) -> Prompt:
     """The first prompt that a request would send to its backend."""
 
-    async def capture(prompt: Prompt, spec: SearchSpec, segment: int | None) -> NoReturn:
+    async def capture(prompt: Prompt, *_: Any, **__: Any) -> NoReturn:
         raise _Captured(prompt)
 
     async def run() -> None:
-        await family.prepare(list(map(identify, files)), Options(**options)).run(capture)
+        job = family.prepare(list(map(identify, files)), Options(**options, plain=True))
+        await job.run(capture, capture)
 
     try:
         asyncio.run(run())
@@ -90,7 +91,8 @@ def searches_of(
         return await _grow(backend, prompt, spec)
 
     async def run() -> None:
-        await family.prepare(list(map(identify, files)), Options(**options)).run(search)
+        job = family.prepare(list(map(identify, files)), Options(**options))
+        await job.run(search, lambda *probe: asyncio.wrap_future(backend.attend(*probe)))
 
     asyncio.run(run())
     return made

@@ -23,7 +23,7 @@ from engine.options import BackendName
 from engine.pool import ModelPool
 from engine.search.record import Record
 from engine.search.spec import SearchSpec
-from engine.settings import CPU_MODELS, Settings
+from engine.settings import Settings
 
 WIDTH, STEPS = 16, 16
 _WARM_STEPS = 2  # the prefill, and the first pass that is full
@@ -70,7 +70,7 @@ def measure_cpu_time(repeats: int) -> dict[str, str]:
 
 
 def measure(name: BackendName, repeats: int, clock: Clock = time.perf_counter) -> dict[str, str]:
-    pool = ModelPool(Settings(CPU_MODELS[:1], name))
+    pool = ModelPool(Settings(("openai/whisper-tiny",), name))
     try:
         family = pool.pick([identify(SPEECH)], Options())
         backend, prompt = pool.load(family), prompt_for(family, [SPEECH], language="en")

@@ -13,10 +13,9 @@ from benchmarks.harness import Table, Timed, isolated, ratio, require_same_token
 from benchmarks.inputs import SPEECH, family_of, prompt_for
 from benchmarks.peers import Transformers, check_beams, convert_for_faster_whisper
 from engine import Decoder
-from engine.settings import CPU_MODELS
 from mmbeam_ui.batch.scoring import whisper_normaliser
 
-MODEL = CPU_MODELS[0]
+MODEL = "openai/whisper-tiny"
 WIDTHS = (1, 5, 16)
 MAX_TOKENS = 444
 
@@ -43,7 +42,7 @@ def _each_width(
 def _ours(clips: list[Path], dtype: Any, together: bool) -> list[Run]:
     async def transcribe(paths: list[Path], width: int) -> Transcripts:
         # At width 1, this stops where greedy does.
-        options = {"widths": width, "language": "en", "early_stopping": width == 1}
+        options = {"widths": width, "language": "en", "early_stopping": width == 1, "plain": True}
         requests = [decoder.decode(path, **options) for path in paths]
         results = await asyncio.gather(*requests) if together else [await r for r in requests]
         return [(result.beams[0].text, len(result.beams[0].token_ids)) for result in results]

@@ -1,0 +1,1 @@
+"""Speech answers beside faster-whisper's: `python -m benchmarks.quality`."""
