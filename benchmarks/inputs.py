@@ -37,7 +37,7 @@ def video(path: Path, size: tuple[int, int], seconds: int) -> Path:
     pixels = np.asarray(Image.open(photo(path.with_suffix(".jpg"), (width + 300, height))))
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast", "g": "150"})
-        stream.width, stream.height = size
+        stream.cctx.width, stream.cctx.height = size
         packets = []
         for index in range(300):
             window = np.ascontiguousarray(pixels[:, index : index + width])

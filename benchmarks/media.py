@@ -34,7 +34,7 @@ def write_video(codec: str, options: dict[str, str], path: Path, minutes: int) -
     picture = np.asarray(Image.effect_mandelbrot((640, 360), (-2, -1, 1, 1), 100))
     with av.open(path, "w", options=options) as container:
         stream: Any = container.add_stream(codec, 30, {"g": "120"}, bit_rate=500_000)
-        stream.width, stream.height, packets = 640, 360, []
+        stream.cctx.width, stream.cctx.height, packets = 640, 360, []
         for index in range(_LOOP_SECONDS * 30):
             frame = av.VideoFrame.from_ndarray(np.roll(picture, index, 1), "gray")
             frame.pts = index

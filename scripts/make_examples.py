@@ -53,7 +53,7 @@ def house() -> None:
 def ball(seconds: int = 4, rate: int = 15) -> None:
     with av.open(ASSETS / "ball.mp4", "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", rate)
-        stream.width, stream.height = 480, 360
+        stream.cctx.width, stream.cctx.height = 480, 360
         for index in range(seconds * rate):
             progress = index / (seconds * rate - 1)
             image, draw = landscape((960, 720))

@@ -197,4 +197,5 @@ class Asking(Oracle):
             return copies("", input_ids), inputs | tensors
 
         self.model._expand_inputs_for_generation = expand
+        self.model._supports_mm_encoder_outputs = lambda: False  # so `expand` gets the pixels
         return self.inputs

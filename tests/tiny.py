@@ -275,9 +275,6 @@ def checkpoint(family, root):
     head.weight.data[STOPS] *= 1.5  # so that some beams end
     config.architectures = [kind.__name__]
     model.save_pretrained(folder)
-    # transformers saves some decoders one level deeper than the published checkpoints have them.
-    weights = load_file(file := folder / "model.safetensors")
-    save_file({n.replace(".model.model.", ".model."): w.clone() for n, w in weights.items()}, file)
     processor.save_pretrained(folder)
     hf.GenerationConfig(eos_token_id=STOPS, pad_token_id=STOPS[1]).save_pretrained(folder)
     return str(folder)

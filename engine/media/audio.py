@@ -189,7 +189,7 @@ def _declared_seconds(upload: Upload, container: InputContainer) -> float:
     size = upload.path.stat().st_size
     if kind in _BARE_STREAMS:
         # With no header, FFmpeg guesses from the file's size, so the guess fits the file.
-        needed = seconds * (stream.bit_rate or 0) / 8
+        needed = seconds * (stream.cctx.bit_rate or 0) / 8
         return seconds if needed > 1.01 * size else 0
     if kind == "wav":
         # FFmpeg measures a WAV by the file's size, which hides a cut. The RIFF size shows it,

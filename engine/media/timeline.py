@@ -44,7 +44,7 @@ def read_timeline(upload: Upload, most: int) -> Timeline:
     frames, first, end, previous = 0, np.inf, -np.inf, -np.inf
     with open_container(upload) as container:
         stream = video_stream(container)
-        assert stream is not None and stream.time_base is not None
+        assert stream is not None
         check_codec(upload, stream)
         tick = float(stream.time_base)
         for packet in demux(container, stream):

@@ -67,8 +67,8 @@ def identify(file: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS) -> 
     with open_container(upload) as container:
         has_sound = bool(container.streams.audio)
         if (stream := video_stream(container)) is not None:
-            if stream.codec_context:
-                _check_pixels(upload, stream.width, stream.height)
+            if stream.cctx:
+                _check_pixels(upload, stream.cctx.width, stream.cctx.height)
             return Upload(path, "video", has_sound, limits)
     if not has_sound:
         raise Refusal(f"{_shown(path)} has neither a sound track nor a video track.")
@@ -140,7 +140,7 @@ def _check_pixels(upload: Upload, width: int, height: int) -> None:
 
 
 def check_codec(upload: Upload, stream: Stream) -> None:
-    if not stream.codec_context:
+    if not stream.cctx:
         raise Refusal(f"{upload.name} has {stream.type} in a codec that cannot be decoded.")
 
 

@@ -91,7 +91,7 @@ def _excerpt(upload: Upload, marks: list[Mark]) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as file:
         with open_container(upload) as container, av.open(file, "w", "matroska") as copy:
             source = video_stream(container)
-            assert source is not None and source.time_base is not None
+            assert source is not None
             stream = copy.add_stream_from_template(source, opaque=True)
             origin, wanted = None, True  # the first frames set the copy's clock
             for packet in demux(container, source):

@@ -65,7 +65,7 @@ def cases():
 def write_video(path, pictures, rate):
     with av.open(path, "w") as container:
         stream = container.add_stream("ffv1", rate)
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = pictures[0].shape[:2]
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         container.mux(stream.encode())
@@ -238,21 +238,5 @@ def with_true_times(served, clip, rate):
     if served.family == "qwen2_5_omni":
         oracle.inputs["video_second_per_grid"] = torch.tensor([2 / rate + 1e-4])
     if served.family == "qwen2_5_vl":
-        # transformers rounds this model's times down. Its code for Omni, which has the same
-        # scheme, does not, so that gives the positions.
-        from transformers import Qwen2_5OmniThinkerForConditionalGeneration as Omni
-
-        class Positions(Omni):
-            def __init__(self):
-                vars(self).update(spatial_merge_size=2, config=oracle.model.config)
-
-        settings = {"position_id_per_seconds": 2, "seconds_per_chunk": 2}
-        vars(oracle.model.config).update(settings, audio_token_id=-1, audio_start_token_id=-1)
-        oracle.model.model.compute_3d_position_ids = lambda input_ids, **inputs: (
-            Positions().get_rope_index(
-                input_ids,
-                video_grid_thw=inputs["video_grid_thw"],
-                second_per_grids=inputs["second_per_grid_ts"] + 1e-4,
-            )[0]
-        )
+        oracle.inputs["second_per_grid_ts"] += 1e-4
     return oracle

@@ -33,7 +33,7 @@ def write_video(path, ticks, codec="libx264", size=(192, 32), pixels="yuv420p", 
     with av.open(path, "w", options=options) as container:
         settings = _QUIET_X265 if codec == "libx265" else {"g": "60"}
         stream = container.add_stream(codec, 30, options=settings, pix_fmt=pixels, bit_rate=400_000)
-        stream.width, stream.height = size[::-1] if turn % 180 else size
+        stream.cctx.width, stream.cctx.height = size[::-1] if turn % 180 else size
         if turn:
             stream.set_display_rotation(turn)
         for index, tick in enumerate(ticks):
@@ -69,7 +69,7 @@ def write_heic(path, upright):
     with av.open(movie := io.BytesIO(), "w", "mp4") as container:
         options = {"x265-params": "log-level=none:keyint=1"}
         stream = container.add_stream("libx265", 1, options=options, width=side, height=side)
-        stream.codec_context.color_range = ColorRange.JPEG
+        stream.cctx.color_range = ColorRange.JPEG
         for top in (0, side):
             tile = av.VideoFrame.from_image(stored.crop((0, top, side, top + side)))
             # `tile.reformat` would leave this thread a threaded scaler, which deadlocks any fork.

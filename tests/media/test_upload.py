@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import av
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ from engine.media.audio import read_audio
 from engine.media.image import read_image
 from engine.media.upload import identify
 from engine.media.video import read_video
+from tests.media.files import sound_frame
 from tests.oracles import IMAGE, SPEECH, VIDEO
 
 
@@ -27,6 +29,26 @@ def test_what_is_not_media_is_refused_by_name(tmp_path, content, cause):
         (tmp_path / "a.txt").write_text(content)
     with pytest.raises(Refusal, match=f"^a.txt {cause}"):
         identify(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4", "avi"])
+def test_tags_that_are_not_utf8_change_nothing(tmp_path, suffix):
+    with av.open(path := tmp_path / f"a.{suffix}", "w") as container:
+        picture = container.add_stream("mpeg4", 1, width=32, height=32)
+        sound = container.add_stream("libmp3lame", 48000, layout="mono")
+        for part in (container, picture, sound):
+            part.metadata.update(title="Caf###")
+        container.mux([*picture.encode(av.VideoFrame(32, 32)), *picture.encode()])
+        container.mux([*sound.encode(sound_frame(np.zeros(48000), 48000)), *sound.encode()])
+
+    def read():
+        upload = identify(path)
+        return read_video(upload, 1), read_audio(upload, 16000).samples.tolist()
+
+    clean, expected = path.read_bytes(), read()
+    assert b"Caf###" in clean
+    path.write_bytes(clean.replace(b"Caf###", b"Caf\xe9\xff\xfe"))
+    assert read() == expected
 
 
 def signature(path):

@@ -142,8 +142,8 @@ def test_a_tokenizer_file_that_truncates_and_pads_does_neither(tiny, tmp_path):
 def test_narrow_pixels_are_made_square(ask, tmp_path):
     with av.open(path := tmp_path / "dvd.mp4", "w") as container:
         stream = container.add_stream("libx264", 25)
-        stream.width, stream.height = 720, 576
-        stream.codec_context.sample_aspect_ratio = Fraction(64, 45)
+        stream.cctx.width, stream.cctx.height = 720, 576
+        stream.cctx.sample_aspect_ratio = Fraction(64, 45)
         container.mux(stream.encode(av.VideoFrame(720, 576, "yuv420p")) + stream.encode())
     video = ask("qwen3_vl", path).media[0]
     assert video.width / video.height == pytest.approx(16 / 9, abs=0.01)

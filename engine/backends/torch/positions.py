@@ -10,8 +10,7 @@ from engine.models.prompt import Prompt
 def rope_positions(prompt: Prompt, checkpoint: Checkpoint) -> Tensor:
     """[1, length], or with M-RoPE [3, 1, length]: time, row and column.
 
-    Not transformers' own, which for Qwen2.5-VL rounds a frame's spacing down to whole seconds
-    and lets the text after a long video overlap it. These are vLLM's, and the papers'.
+    These are vLLM's, and the papers'. Each family in transformers asks for other inputs.
     """
     length, rate = len(prompt.token_ids), checkpoint.traits.positions_a_second
     if not checkpoint.traits.uses_mrope:

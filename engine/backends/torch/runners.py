@@ -227,8 +227,9 @@ class ChatRunner(Runner):
         with torch.autocast("cpu", torch.bfloat16, enabled=self._mixed):
             batches = pixel_values.split(1 if pixel_values.is_cpu else 32)
             seen = [self._see(batch, *args, **kwargs).pooler_output for batch in batches]
-        features = [each.to(self._dtype) for batch in seen for each in batch]
-        return BaseModelOutputWithPooling(pooler_output=features)
+        # SmolVLM gives a list of tiles and InternVL a tensor. Both take a tensor back.
+        features = torch.stack([tile for batch in seen for tile in batch])
+        return BaseModelOutputWithPooling(pooler_output=features.to(self._dtype))
 
 
 @torch.no_grad()
