@@ -35,6 +35,9 @@ class Chat(Family):
             raise ValueError("its processor has no chat template or no token for its media")
         ids = map(tokenizer.backend_tokenizer.token_to_id, markers)
         self._media_ids = frozenset(id_ for id_ in ids if id_ is not None)
+        if traits.times_in_words:  # each frame has these bounds, so the whole video has none
+            start, end = processor.vision_start_token, processor.vision_end_token
+            markers.append(start + processor.video_token + end)
         self._template = Template(
             tokenizer,
             source["default"] if isinstance(source, dict) else source,
