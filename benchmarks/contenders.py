@@ -6,6 +6,7 @@ import string
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from engine.media.audio import read_audio
 from engine.media.upload import identify
 from engine.models.prompt import Prompt
 from engine.models.spec import search_spec
+from engine.search.spec import SearchSpec
 
 Run = Callable[[], int]  # returns the tokens in each request's best output, summed
 
@@ -112,14 +114,16 @@ class Ours(Runner):
             options["widths"] = work.schedules[0]
             made = inputs.searches_of(backend, family, self.files(work), **options)
             # Each waits for the one before it, as it does in a request.
-            return lambda: max(inputs.tokens_generated(backend, [search]) for search in made)
+            return lambda: max(
+                inputs.tokens_generated(backend, [search]) for search in _unheard(made)
+            )
         if contender == "mmbeam" and work.steering:
             options[work.steering] = _choices() if work.steering == "choices" else True
         searches = [
             (prompt, search_spec(family, Options(widths=widths, **options), 0, work.tokens))
             for prompt, widths in zip(self.prompts(work), work.schedules, strict=True)
         ]
-        return lambda: inputs.tokens_generated(backend, searches)
+        return lambda: inputs.tokens_generated(backend, _unheard(searches))
 
     def reset(self) -> None:
         self.backend.call(self.backend.engine.reset_prefix_cache())
@@ -127,6 +131,15 @@ class Ours(Runner):
 
     def close(self) -> None:
         self.backend.close()
+
+
+def _unheard(searches: list[tuple[Prompt, SearchSpec]]) -> list[tuple[Prompt, SearchSpec]]:
+    """Under a new key, or the worker would still have the audio's encoding from the last run."""
+    key = random.getrandbits(63)
+    return [
+        (replace(prompt, audio=replace(prompt.audio, key=key)) if prompt.audio else prompt, spec)
+        for prompt, spec in searches
+    ]
 
 
 def _choices() -> list[str]:
