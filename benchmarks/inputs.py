@@ -69,7 +69,7 @@ def prompt_for(family: Family, files: list[Path], **options: Any) -> Prompt:
         raise _Captured(prompt)
 
     async def run() -> None:
-        job = family.prepare(list(map(identify, files)), Options(**options, plain=True))
+        job = family.prepare(list(map(identify, files)), Options(**options | {"plain": True}))
         await job.run(capture, capture)
 
     try:
