@@ -89,7 +89,8 @@ class Runner(ABC):
         return [inputs.photo(self._folder / f"{seed}.jpg", (1024, 1024), seed) for seed in seeds]
 
     def _prompts(self, work: Work) -> list[Prompt]:
-        options = {"detail": "high", "frames": work.frames or None, "prompt": _QUESTION}
+        question = _QUESTION if self.sees else ""
+        options = {"detail": "high", "frames": work.frames or None, "prompt": question}
         return [
             inputs.prompt_for(self.family, [file], language="en", plain=True, **options)
             for file in self.files(work)
