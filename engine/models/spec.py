@@ -65,7 +65,7 @@ def _fewest_tokens(family: Family, options: Options, steered: Steering) -> tuple
     """The least that max_tokens can be, and which option makes it so."""
     needs = [(len(steered.prefix), "The prefix"), (options.min_tokens, "min_tokens")]
     if steered.choices:
-        longest = max(steered.choices, key=len)
+        longest = steered.choices.longest()
         (text,) = family.vocabulary.texts([longest])
         needs.append((len(longest) + 1, f"With its stop token, the choice {text!r:.40}"))
     return max(needs)

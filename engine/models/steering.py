@@ -7,6 +7,7 @@ from engine.errors import Refusal
 from engine.models.base import Family
 from engine.options import Options
 from engine.search.spec import Hotword, SearchSpec, Steering
+from engine.search.steering.closed_set import ClosedSet
 from engine.search.steering.grammars import Pattern, PatternError, json_grammar, regex_grammar
 from engine.search.steering.text import Lexicon, Phrases, fold
 from engine.words import is_unspaced
@@ -28,7 +29,7 @@ def steering(family: Family, options: Options) -> Steering:
     result = Steering(
         prefix=prefix_tokens,
         space_after_prefix=prefix.endswith(" "),
-        choices=tuple(dict.fromkeys(_answer_tokens(family, text) for text in options.choices)),
+        choices=ClosedSet.of(_answer_tokens(family, text) for text in options.choices),
         grammar=_grammar(family, options, prefix_tokens),
         hotwords=_hotwords(family, options),
         banned_words=options.banned_words,

@@ -1,8 +1,10 @@
 """Everything that defines one search, apart from the model and its prompt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from engine.search.steering.closed_set import ClosedSet
 
 EarlyStopping = bool | Literal["never"]
 
@@ -29,7 +31,7 @@ class Steering:
 
     prefix: tuple[int, ...] = ()
     space_after_prefix: bool = False
-    choices: tuple[tuple[int, ...], ...] = ()  # without their stop token
+    choices: ClosedSet = field(default_factory=ClosedSet)  # without their stop token
     grammar: str = ""  # in llguidance's Lark
     hotwords: tuple[Hotword, ...] = ()
     banned_words: tuple[str, ...] = ()
@@ -64,7 +66,7 @@ class SearchSpec:
     length_penalty: float = 1.0
     early_stopping: EarlyStopping = False
     min_tokens: int = 0  # before a stop token
-    steering: Steering = Steering()
+    steering: Steering = field(default_factory=Steering)
     plain: bool = True  # if not, repeats earn nothing, loops rank last and hotwords' bonuses count
     pace: int | None = None  # more tokens than anyone could have spoken
 

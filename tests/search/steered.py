@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from engine.search.batch import group_searches, padded
 from engine.search.record import Record
 from engine.search.spec import Hotword, Rules, SearchSpec, Steering
+from engine.search.steering.closed_set import ClosedSet
 from engine.search.steering.guide import Guide
 from engine.search.steering.step import steered_step
 from engine.search.steering.text import Lexicon
@@ -45,9 +46,9 @@ def toy(seed):
     return Toy(seed, len(PIECES), 0, STOPS)
 
 
-def steered(widths, max_tokens, length_penalty=1.0, **steering):
+def steered(widths, max_tokens, length_penalty=1.0, choices=(), **steering):
     spec = SearchSpec(widths, max_tokens, RULES, length_penalty=length_penalty)
-    return replace(spec, steering=Steering(**steering))
+    return replace(spec, steering=Steering(choices=ClosedSet.of(choices), **steering))
 
 
 def text_of(tokens):
@@ -263,7 +264,7 @@ def steered_specs(draw):
     }
     steering = draw(
         st.fixed_dictionaries({}, optional=shared | free)
-        | st.fixed_dictionaries({"choices": some(runs, 12)}, optional=shared)
+        | st.fixed_dictionaries({"choices": some(runs, 12).map(ClosedSet.of)}, optional=shared)
         | st.fixed_dictionaries({"prefix": runs})
     )
     return SearchSpec(

@@ -1,11 +1,10 @@
-"""The two ways to say which texts are allowed: a closed set, and a pattern.
+"""A pattern that says which texts are allowed.
 
-Each is a state that never changes. `after` gives the state that follows a token.
+Like a closed set's `Trie`, it is a state that never changes. `after` gives the next one.
 """
 
 import json
 import random
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -23,31 +22,6 @@ Allowed = list[int] | NDArray[np.bool_]
 # With free white space, beams would differ in little else.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _TRIALS, _TRIAL_TOKENS = 3, 24
-
-
-class Trie:
-    """The sequences that share their first `depth` tokens. It grows only where a search goes."""
-
-    def __init__(self, sequences: Sequence[Sequence[int]], depth: int = 0) -> None:
-        self.sequences, self.depth = sequences, depth
-
-    @cached_property
-    def children(self) -> dict[int, "Trie"]:
-        groups = defaultdict(list)
-        for tokens in self.sequences:
-            if len(tokens) > self.depth:
-                groups[tokens[self.depth]].append(tokens)
-        return {token: Trie(group, self.depth + 1) for token, group in groups.items()}
-
-    @cached_property
-    def complete(self) -> bool:
-        return any(len(tokens) == self.depth for tokens in self.sequences)
-
-    def allowed(self) -> Allowed:
-        return list(self.children)
-
-    def after(self, token: int) -> "Trie":
-        return self.children[token]
 
 
 class PatternError(Exception):

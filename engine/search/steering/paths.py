@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.search.spec import SearchSpec
+from engine.search.steering.closed_set import Trie
 from engine.search.steering.distinct import Trail, extended
-from engine.search.steering.grammars import Allowed, Pattern, Trie
+from engine.search.steering.grammars import Allowed, Pattern
 from engine.search.steering.hotwords import Heat
 from engine.search.steering.text import Lexicon, Phrases, Text
 
@@ -45,7 +46,7 @@ class Paths:
 
     def root(self) -> Path:
         steering = self._steering
-        grammar: Trie | Pattern | None = Trie(steering.choices) if steering.choices else None
+        grammar: Trie | Pattern | None = steering.choices.root() if steering.choices else None
         if steering.grammar:
             assert self._lexicon is not None
             grammar = Pattern.start(steering.grammar, self._lexicon)

@@ -5,7 +5,7 @@ Shapes: S searches, R rows of logits, V tokens, P live beams coming in, W going 
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -59,27 +59,26 @@ def steered_step(
 
 def _mask(logprobs: Tensor, rows: Tensor, masks: list[list[Allowed | None]]) -> None:
     """Paths that share a row are the same path, so a row has one mask."""
-    if all(allowed is None for own_masks in masks for allowed in own_masks):
-        return
-    by_row = {
-        row: allowed
-        for own_rows, own_masks in zip(rows.tolist(), masks, strict=True)
-        for row, allowed in zip(own_rows, own_masks, strict=False)
-        if allowed is not None
-    }
-    listed = {row: tokens for row, tokens in by_row.items() if isinstance(tokens, list)}
+    listed: dict[int, list[int]] = {}  # by their places in `rows`, which only the device knows
+    flagged: dict[int, NDArray[np.bool_]] = {}
+    for index, own_masks in enumerate(masks):
+        for place, allowed in enumerate(own_masks, start=index * rows.shape[1]):
+            if isinstance(allowed, list):
+                listed[place] = allowed
+            elif allowed is not None:
+                flagged[place] = allowed
     if listed:
-        counts = [len(tokens) for tokens in listed.values()]
-        tokens = np.concatenate([np.array(tokens, np.int64) for tokens in listed.values()])
-        places = _send(logprobs, np.repeat(list(listed), counts)), _send(logprobs, tokens)
-        kept = logprobs[places]
-        logprobs.index_fill_(0, _send(logprobs, np.array(list(listed))), -torch.inf)
-        logprobs[places] = kept
-    if len(listed) < len(by_row):
-        barred = np.zeros(logprobs.shape, bool)
-        for row in by_row.keys() - listed.keys():
-            np.logical_not(by_row[row], out=barred[row])
-        logprobs.masked_fill_(_send(logprobs, barred), -torch.inf)
+        places = np.array(list(listed))
+        each = np.repeat(places, list(map(len, listed.values())))
+        tokens = np.fromiter(chain.from_iterable(listed.values()), np.int64)
+        pairs = rows.take(_send(rows, each)), _send(rows, tokens)
+        kept = logprobs[pairs]
+        logprobs.index_fill_(0, rows.take(_send(rows, places)), -torch.inf)
+        logprobs[pairs] = kept
+    if flagged:
+        own = rows.take(_send(rows, np.array(list(flagged))))
+        barred = _send(rows, ~np.stack(list(flagged.values())))
+        logprobs[own] = logprobs[own].masked_fill_(barred, -torch.inf)
 
 
 def _mask_unlikely(logprobs: Tensor, rows: Tensor, guides: Sequence[Guide]) -> None:
