@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import triton
 from torch import Tensor
@@ -53,7 +54,14 @@ class Tally(TorchDispatchMode):
         return one_launch
 
 
-class CountingWorker(BeamWorker):
+class AlwaysSharing(BeamWorker):
+    def install_beam_search(self) -> dict[str, dict[str, Any]]:
+        """A toy's cache is so small that sharing might not pay, so it is not timed."""
+        with patch("engine.backends.vllm.trials.time_sharing", return_value={1: 2}):
+            return super().install_beam_search()
+
+
+class CountingWorker(AlwaysSharing):
     def start_counting(self) -> None:
         hooks: Any = self._beam_hooks
         runner = hooks.runner

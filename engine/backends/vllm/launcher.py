@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 
 from engine.search.step import upload
 
@@ -102,7 +103,10 @@ class GraphLauncher(Launcher):
         if replay := self._replays.get(key):
             return replay()
         result = run()  # which also builds the kernels, as a capture must not
-        self._replays[key] = self.capture(run)
+        try:
+            self._replays[key] = self.capture(run)
+        except torch.OutOfMemoryError:  # a capture cannot free torch's cache; the next pass retries
+            torch.cuda.empty_cache()
         return result
 
     def capture[T](self, run: Callable[[], T]) -> Callable[[], T]:
@@ -110,7 +114,7 @@ class GraphLauncher(Launcher):
             return run  # on a CPU: as in a graph, later passes get the first one's constants
         graph = torch.cuda.CUDAGraph()
         # `torch.cuda.graph` would first wait for the device and empty the allocator's cache.
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), gpu_sync_allowed():
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 result = run()

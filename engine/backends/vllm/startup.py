@@ -16,7 +16,7 @@ from engine.backends.budget import STEP_COPIES
 from engine.backends.host import has_nvcc
 from engine.backends.vllm.postmortem import announce, keep_first_error
 
-_TUNED_STEP_BYTES = 150 * 2**20  # its graphs and scratch space, which come after the profile
+_TUNED_BYTES = 300 * 2**20  # the tuned paths' graphs and scratch space
 
 # By the method of vLLM's worker that does the work.
 _STAGES = {
@@ -41,6 +41,7 @@ def prepare_process() -> None:
     else:
         _before(Worker, "init_device", lambda worker: avoid_flashinfer(worker.vllm_config))
         for runner in (gpu_model_runner.GPUModelRunner, model_runner.GPUModelRunner):
+            _before(runner, "profile_run", hold_the_tuned_paths_memory)
             _before(runner, "_dummy_sampler_run", hold_the_steps_memory)
 
 
@@ -58,7 +59,12 @@ def avoid_flashinfer(config: Any) -> None:
 def hold_the_steps_memory(runner: Any, hidden_states: Tensor) -> None:
     """For a moment, so that vLLM's profile sees the step's peak, and the cache leaves it room."""
     logits = 4 * len(hidden_states) * runner.model_config.get_vocab_size()
-    hidden_states.new_empty(STEP_COPIES * logits + _TUNED_STEP_BYTES, dtype=torch.uint8)
+    hidden_states.new_empty(STEP_COPIES * logits, dtype=torch.uint8)
+
+
+def hold_the_tuned_paths_memory(runner: Any) -> None:
+    """They are set up after the cache has been sized, and they add to every other peak."""
+    runner.held_for_tuning = torch.empty(_TUNED_BYTES, dtype=torch.uint8, device=runner.device)
 
 
 def _announcing(stage: str) -> Callable[..., None]:

@@ -20,6 +20,7 @@ _WIDTH, _STEPS = 5, 5
 _ROWS = (2, 3, 5, 9, 17, 33, 65, 129)
 _PROMPTS = (64, 256, 1024, 4096, 16384)
 _GENERATED = 48  # tokens of each row's own, in a timing
+_CLEAR_WIN = 0.9  # so that noise does not decide
 _LAYERS = 8  # in a timing, so that the cache comes from memory as it does in a pass
 
 
@@ -82,7 +83,9 @@ def time_sharing(sharing: Sharing, clock: Callable[[Callable[[], Any]], float]) 
             trial = _Trial(sharing, [(rows, length)])
             if trial.blocks > len(layers[0].kv_cache):
                 break
-            if clock(partial(trial.shared, layers)) < clock(partial(trial.plain, layers)):
+            if clock(partial(trial.shared, layers)) < _CLEAR_WIN * clock(
+                partial(trial.plain, layers)
+            ):
                 least[length] = rows
                 break
     return least

@@ -1,5 +1,6 @@
 """Turns each tuned path on, once it has proved itself on this device."""
 
+import gc
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,9 @@ def tune_step(logits: Tensor) -> tuple[type[Beams], TunedPath]:
     from engine.backends.vllm.tuned_beams import TunedBeams
 
     announce("checking the tuned step")
-    if fault := _fault_of(partial(check_step, TunedBeams, logits)):
+    fault = _fault_of(partial(check_step, TunedBeams, logits))
+    gc.collect()  # the check's graphs would spoil any capture during which they were destroyed
+    if fault:
         return Beams, fault
     return TunedBeams, TunedPath(on=True, detail="one pass over the logits, and captured graphs")
 

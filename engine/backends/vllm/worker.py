@@ -29,6 +29,8 @@ class BeamWorker:
     def install_beam_search(self) -> dict[str, dict[str, Any]]:
         """Returns each `TunedPath`."""
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
+        self.model_runner.held_for_tuning = None
+        torch.cuda.empty_cache()
         hooks = V2Hooks if self.vllm_config.use_v2_model_runner else V1Hooks
         self._beam_hooks = hooks(self.model_runner)
         is_whisper = self.vllm_config.model_config.is_encoder_decoder

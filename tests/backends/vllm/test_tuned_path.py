@@ -46,7 +46,8 @@ def toy(shape, folder):
 
 @pytest.fixture(scope="module", params=ENGINES, ids=lambda case: "-".join(map(str, case)))
 def served(request, tmp_path_factory):
-    from tests.backends.vllm.workers import AlwaysSharing, decoder_on
+    from benchmarks.launches import AlwaysSharing
+    from tests.backends.vllm.workers import decoder_on
 
     shape, dtype, devices = request.param
     model, media, options, oracle = toy(shape, tmp_path_factory.mktemp("toy"))

@@ -1,18 +1,10 @@
-"""Workers that stand for other cards."""
+"""Engines whose workers stand for other cards."""
 
 from unittest.mock import patch
 
 from engine import Decoder
 from engine.backends.vllm.worker import BeamWorker
 from tests.engines import SMALL_ENGINE
-
-
-class AlwaysSharing(BeamWorker):
-    """Sharing pays here even for a toy model."""
-
-    def install_beam_search(self):
-        with patch("engine.backends.vllm.trials.time_sharing", return_value={1: 2}):
-            return super().install_beam_search()
 
 
 class Faulty(BeamWorker):
@@ -29,7 +21,7 @@ class Faulty(BeamWorker):
 
 
 def decoder_on(worker, model, dtype="float32", **settings):
-    settings |= SMALL_ENGINE | {"worker_extension_cls": f"{__name__}.{worker.__name__}"}
+    settings |= SMALL_ENGINE | {"worker_extension_cls": f"{worker.__module__}.{worker.__name__}"}
     decoder = Decoder(model, "vllm", dtype, vllm_options=settings)
     with patch("engine.backends.vllm.config._OURS", ()):
         decoder.load()
