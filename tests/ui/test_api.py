@@ -2,7 +2,7 @@ import pytest
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 
-from tests.checks import decode, wait_until
+from tests.checks import answer, wait_until
 from tests.oracles import IMAGE, SPEECH, VIDEO
 
 ENDLESS = {"max_tokens": 4000, "early_stopping": "never", "length_penalty": 5}
@@ -21,7 +21,7 @@ def test_each_modality_gives_what_python_gives(client, decoder, path, kind):
     result = client.predict(
         media=[handle_file(path)], prompt="", widths="4,8", options=options, api_name="/decode"
     )
-    expected = decode(decoder, path, widths="4,8", **options).to_dict()
+    expected = answer(decoder, path, widths="4,8", **options).to_dict()
     assert result | {"timing": None} == expected | {"timing": None}
     assert (result["schema"], result["backend"], result["widths"]) == (1, "torch", [4, 8])
     assert (len(result["beams"]), result["media"][0]["modality"]) == (8, kind)

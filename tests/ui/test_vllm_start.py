@@ -44,7 +44,8 @@ def killed_afterwards(model, *flags):
 
 
 def test_it_shows_its_stages_never_asks_the_hub_and_leaves_nothing(tiny, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (temporary := tmp_path / ("too-long-for-a-socket" * 5)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     with serving(tiny("mistral"), tmp_path, monkeypatch) as hub:
         open_family(Checkpoint(MODEL)).checkpoint.snapshot.fetch_weights()
         hub.requests.clear()
@@ -63,11 +64,11 @@ def test_it_shows_its_stages_never_asks_the_hub_and_leaves_nothing(tiny, tmp_pat
             assert job.result()["backend"] == "vllm"
             in_updates = {note["stage"]["name"] for note in job.outputs() if "stage" in note}
             client.close()
-            assert list(tmp_path.glob("mmbeam-*/stage"))
+            assert list(temporary.glob("mmbeam-*/stage"))
         assert [path for path in hub.requests if MODEL in path] == []
     assert "starting vLLM" in in_health & in_updates
     assert in_health - {"starting", "starting vLLM"}  # the later ones come from the worker
-    assert not list(tmp_path.glob("mmbeam-*/stage"))
+    assert not list(temporary.glob("mmbeam-*/stage"))
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ Only this package imports vLLM, and it does so after these defaults are in place
 
 import os
 import sys
+import tempfile
 
 _DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -19,6 +20,10 @@ _DEFAULTS = {
 }
 for _name, _value in _DEFAULTS.items():
     os.environ.setdefault(_name, _value)
+
+# vLLM adds 37 bytes to this folder to name a socket, whose path holds 107. Clusters set long ones.
+if len(os.fsencode(tempfile.gettempdir())) > 70:
+    os.environ.setdefault("VLLM_RPC_BASE_PATH", "/tmp")
 
 # Gloo and NCCL choose their own addresses, even for one device, and would listen on the network.
 if os.environ["VLLM_HOST_IP"] == _DEFAULTS["VLLM_HOST_IP"] and sys.platform == "linux":

@@ -9,7 +9,7 @@ from gradio_client.utils import QueueError
 from jsonschema import validate
 
 from engine import Options
-from tests.checks import backend_of, decode, held, wait_until
+from tests.checks import answer, backend_of, held, wait_until
 from tests.oracles import IMAGE, SPEECH
 from tests.ui.server import callers
 from tests.ui.server.callers import ENDLESS, call_tool, connect, over_mcp, upload
@@ -31,7 +31,7 @@ def test_a_stream_grows_its_beams_and_ends_with_the_result(app, omni, endpoints)
     options = {"max_tokens": 300, "min_tokens": 300}
     with connect(app.local_url) as client:
         *notes, result = client.submit([handle_file(IMAGE)], "", "3", options, api_name="/stream")
-    expected = decode(omni, IMAGE, widths=3, **options).to_dict()
+    expected = answer(omni, IMAGE, widths=3, **options).to_dict()
     assert result | {"timing": None} == expected | {"timing": None}
     searching = [note for note in notes if note["status"] == "searching"]
     assert searching[0]["tokens"] < searching[-1]["tokens"]
@@ -95,7 +95,7 @@ def test_the_tool_takes_data_and_uploads(app, omni):
     tools = over_mcp(url, lambda session: session.list_tools()).tools
     assert {tool.name for tool in tools} == {"beam_search", "models"}
     path, content = upload(url, SPEECH), base64.b64encode(SPEECH.read_bytes()).decode()
-    expected = [(beam.text, beam.score) for beam in decode(omni, SPEECH, widths=3, **options).beams]
+    expected = [(beam.text, beam.score) for beam in answer(omni, SPEECH, widths=3, **options).beams]
     for file in (f"data:audio/flac;base64,{content}", path, f"{url}gradio_api/file={quote(path)}"):
         result = call_tool(url, files=[file], widths="3", options=options)
         assert [(beam["text"], beam["score"]) for beam in result["beams"]] == expected
