@@ -86,18 +86,23 @@ def test_both_runners_count_the_steps_memory_and_their_graphs_on_a_gpu(monkeypat
     for module in (v1, cudagraph_utils):
         monkeypatch.setattr(module, "tqdm", module.tqdm)
     for module in (v1, v2):
-        monkeypatch.setattr(module.GPUModelRunner, "_dummy_sampler_run", lambda *_: None)
+        for name in ("profile_run", "_dummy_sampler_run"):
+            monkeypatch.setattr(module.GPUModelRunner, name, lambda *_: None)
     monkeypatch.setattr(startup, "current_platform", SimpleNamespace(is_cpu=lambda: False))
     monkeypatch.setattr(startup, "keep_first_error", lambda: None)
     monkeypatch.setattr(startup, "announce", (stages := []).append)
     startup.prepare_process.__wrapped__()
 
-    runner = SimpleNamespace(model_config=SimpleNamespace(get_vocab_size=lambda: 151936))
+    model = SimpleNamespace(get_vocab_size=lambda: 151936)
+    runner = SimpleNamespace(model_config=model, device="meta")
     states = torch.empty(1152, 64, device="meta")
     for module in (v1, v2):
         sizes = []
         with Sizes():
             module.GPUModelRunner._dummy_sampler_run(runner, states)
-        assert max(sizes) > 4 * 4 * 1152 * 151936
+        assert max(sizes) >= 4 * 4 * 1152 * 151936
+        runner.held_for_tuning = None
+        module.GPUModelRunner.profile_run(runner)
+        assert runner.held_for_tuning.nbytes > 100 * 2**20
     assert list(cudagraph_utils.tqdm([8, 4], desc="Capturing")) == [8, 4]
     assert stages[:2] == ["capturing CUDA graph 1 of 2", "capturing CUDA graph 2 of 2"]
