@@ -50,18 +50,21 @@ class _Edit(NamedTuple):
     end: int
 
 
-def choose(texts: Sequence[str], beams: Sequence[Voter]) -> int:
+def choose(texts: Sequence[str], beams: Sequence[Voter], head_start: float = 0) -> int:
     """The index of the beam that `consensus` will take."""
-    return _least_risk(_wordings(texts, beams))[0].index
+    return _least_risk(_wordings(texts, beams), head_start)[0].index
 
 
-def consensus(beams: Sequence[Beam], times: Sequence[tuple[float, float]] = ()) -> Consensus:
+def consensus(
+    beams: Sequence[Beam], times: Sequence[tuple[float, float]] = (), head_start: float = 0
+) -> Consensus:
     """The beam with the fewest expected word errors, were the truth drawn from the beams.
 
-    `times` are those of that beam's tokens, if it is a transcript.
+    `times` are those of that beam's tokens, if it is a transcript. The first beam stands unless
+    another is expected to save more than `head_start` errors.
     """
     wordings = _wordings([beam.text for beam in beams], beams)
-    best, risk = _least_risk(wordings)
+    best, risk = _least_risk(wordings, head_start)
     beam, words = beams[best.index], _words(best, wordings)
     rated = []
     for word, (tokens, values) in zip(words, word_evidence(beam, words, len(beams)), strict=True):
@@ -127,11 +130,13 @@ def _wordings(texts: Sequence[str], beams: Sequence[Voter]) -> list[_Wording]:
     return sorted(wordings.values(), key=lambda wording: -wording.share)
 
 
-def _least_risk(wordings: Sequence[_Wording]) -> tuple[_Wording, float]:
-    codes = [wording.code for wording in wordings]
-    distances = cdist(codes[:CANDIDATES], codes, scorer=Levenshtein.distance)
+def _least_risk(wordings: Sequence[_Wording], head_start: float) -> tuple[_Wording, float]:
+    candidates = [*wordings[:CANDIDATES], min(wordings, key=lambda wording: wording.index)]
+    ours, theirs = ([wording.code for wording in each] for each in (candidates, wordings))
+    distances = cdist(ours, theirs, scorer=Levenshtein.distance)
     risks = distances @ np.array([wording.share for wording in wordings])
-    return wordings[risks.argmin()], risks.min()
+    best = -1 if risks[-1] - head_start < risks.min() else int(risks.argmin())
+    return candidates[best], risks[best]
 
 
 def _words(best: _Wording, wordings: Sequence[_Wording]) -> list[Word]:

@@ -173,7 +173,7 @@ class Options(BaseModel):
     )
     hotwords: _Words = Field(default=(), description="Words or phrases to favour in the search.")
     hotword_boost: Annotated[float, _Number] = Field(
-        default=2.0,
+        default=3.0,
         ge=0,
         le=50,
         description="How much each token of a hotword is favoured, in nats.",

@@ -67,7 +67,7 @@ class Ranker:
         if segments:
             agreed, left_at = joined_consensus(segments, beams), _first_departure(segments)
         else:
-            agreed, left_at = consensus(beams, found.times), found.greedy_left_at
+            agreed, left_at = consensus(beams, found.times, found.head_start), found.greedy_left_at
         return {
             "beams": beams,
             "greedy": Output(**greedy),

@@ -41,6 +41,7 @@ class Found:
     rows: int = 0
     search: int = 0  # the number under which its steps were streamed
     times: Sequence[Interval] = ()  # of each token of the consensus, on the file's clock
+    head_start: float = 0  # the first beam's in the consensus, in expected word errors
 
     @classmethod
     def in_tree(cls, tree: Tree, search: int = 0) -> "Found":

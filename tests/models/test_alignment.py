@@ -50,3 +50,15 @@ def test_a_beam_that_lacks_a_passage_ranks_last_and_one_that_abbreviates_does_no
     ranked = demoted(beams, texts, list(WORDS), list(WORDS.values()))
     assert [beam.token_ids for beam in ranked] == [b.token_ids for b in (*beams[1:], beams[0])]
     assert [beam.flaw for beam in ranked] == [None, None, None, "incomplete"]
+
+
+@pytest.mark.parametrize(("second", "gaps"), [(" no", 1), (" way", 0)])
+def test_a_brief_voice_is_a_gap_only_beside_a_repeated_word(second, gaps):
+    voices = [(1, 1.4), (2, 2.4), (3, 3.4)]
+    attention = np.zeros((2, 4 * alignment.FPS), np.float32)
+    heard = np.zeros(round(4 * voice.FPS), bool)
+    for row, (start, end) in zip(attention, voices, strict=False):
+        row[round(start * alignment.FPS) : round(end * alignment.FPS)] = 1
+    for start, end in voices:
+        heard[round(start * voice.FPS) : round(end * voice.FPS)] = True
+    assert len(Alignment(attention, [" No", second], heard).gaps(1.2)) == gaps

@@ -13,7 +13,7 @@ from engine.models.whisper.voice import Voice
 from mmbeam_ui.cues import cues
 from tests.checks import answer
 from tests.oracles import SPEECH, WHISPER
-from tests.sounds import RATE, TRAIN, counts, hiss, samples_of, two_speakers, write
+from tests.sounds import RATE, TRAIN, counts, hiss, samples_of, slot, two_speakers, write
 
 NOISES = dict(noises())
 
@@ -94,6 +94,13 @@ def test_one_word_survives(decoder, made, speech):
     word = speech[int(cut.start_seconds * RATE) : int(cut.end_seconds * RATE)]
     (only,) = answer(decoder, made(word), language="en").consensus.words
     assert only.text.lower() == "today"
+
+
+def test_a_word_that_is_really_repeated_survives(decoder, made, speech):
+    (cut,) = (word for word in answer(decoder, SPEECH).consensus.words if word.text == "today")
+    word = slot(speech[int(cut.start_seconds * RATE) : int(cut.end_seconds * RATE)], 1)
+    result = answer(decoder, made(*[word] * 6), language="en")
+    assert counts(result.consensus, ["today"]) == [6]
 
 
 def test_a_voice_that_the_detector_misses_survives(decoder, made, speech, monkeypatch):

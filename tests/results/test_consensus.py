@@ -148,3 +148,10 @@ def test_confidence_falls_with_a_words_least_likely_token_and_with_dissent():
     doubted = confidences([*sure[:5], -3, *sure[6:]])
     assert doubted[1] < 0.6 < min(doubted[0], doubted[2])
     assert confidences(sure, [path(" ab xy ef", 0.25)])[1] < confidences(sure)[1]
+
+
+@pytest.mark.parametrize(("other", "rank"), [("it is there", 1), ("he was there", 2)])
+def test_the_first_beam_keeps_a_head_start_against_a_close_vote(other, rank):
+    search = found([path("it is here", 0.1), path(other, 0.4)])
+    assert result_of(search).consensus.rank == 2
+    assert result_of(replace(search, head_start=1)).consensus.rank == rank

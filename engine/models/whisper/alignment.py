@@ -23,6 +23,7 @@ _UNHEARD_REACH = round(0.2 * FPS)  # either side of a token in which the detecto
 # "1984", "BBC" and "www" take a token each, but a word's time for each sign.
 _SPELT_OUT, _SIGN_SECONDS = regex.compile(r"[\d%\p{S}]|(?<=\p{Lu})\p{Lu}|w(?=w)"), 0.35
 _USUAL_LETTERS, _LETTER_SECONDS = 6, 0.06  # "examination" is one token too
+_REPEAT_SECONDS = 0.2  # of voice beside a repeated word, since Whisper miscounts those
 
 
 class Alignment:
@@ -35,6 +36,7 @@ class Alignment:
         self._heard = heard[places.astype(int).clip(max=len(heard) - 1)]
         self._count = len(pieces)
         self._spoken = [index for index, piece in enumerate(pieces) if WORD.search(piece)]
+        self._texts = [pieces[index].strip().lower() for index in self._spoken]
         self._extra_seconds = [_extra_seconds(pieces[index]) for index in self._spoken]
         # A few single frames draw attention from every token.
         padded = np.pad(attention[self._spoken], ((0, 0), (2, 2)))
@@ -69,7 +71,7 @@ class Alignment:
         found = []
         extras = map(sum, pairwise([0, *self._extra_seconds, 0]))
         edges = pairwise([-1, *self._peaks, len(self._heard)])
-        for (start, stop), extra in zip(edges, extras, strict=True):
+        for index, ((start, stop), extra) in enumerate(zip(edges, extras, strict=True)):
             allowed = (seconds + extra) * FPS
             between = self._heard[start + 1 : stop]
             apart = [
@@ -77,7 +79,10 @@ class Alignment:
                 for first, last in runs(between)
                 if (first > 0 or start < 0) and (last < len(between) or stop == len(self._heard))
             ]
-            if between.sum() > allowed or sum(apart) > allowed / 2:
+            near = self._texts[max(index - 2, 0) : index + 2]
+            repeats = any(one == other for one, other in pairwise(near))
+            allowed_apart = (_REPEAT_SECONDS + extra) * FPS if repeats else allowed / 2
+            if between.sum() > allowed or sum(apart) > allowed_apart:
                 found.append(((start + 1) / FPS, stop / FPS))
         return found
 

@@ -26,6 +26,11 @@ class Plan:
         """Of voice, which no token lasts."""
         return _GAP_SECONDS[self.task]
 
+    @property
+    def head_start(self) -> float:
+        """Where Whisper's beams differ by less than a word, the first is more often right."""
+        return 0 if self.rest.plain else 1
+
     def spec(self, opens: bool, seconds: float) -> SearchSpec:
         spec = self.opening if opens else self.rest
         if spec.plain or self.is_one_answer:

@@ -160,10 +160,10 @@ class Transcription:
             (min(round(first + start, 3), last), min(round(first + end, 3), last))
             for start, end in aligned.times()
         ]
-        return replace(found, beams=beams, times=times), gaps
+        return replace(found, beams=beams, times=times, head_start=self.plan.head_start), gaps
 
     def _answer(self, beams: Sequence[Hypothesis]) -> Hypothesis:
-        return beams[choose(self._texts(beams), beams)]
+        return beams[choose(self._texts(beams), beams, self.plan.head_start)]
 
     def _fuller(self, answer: Hypothesis, beams: Sequence[Hypothesis]) -> Hypothesis | None:
         """The best beam that says clearly more."""

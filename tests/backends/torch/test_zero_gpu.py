@@ -14,7 +14,7 @@ import pytest
 from benchmarks.inputs import run_searches
 from engine import Decoder, EngineError, Refusal
 from tests.checks import abandon, assert_same, backend_of, decode, wait_until
-from tests.oracles import IMAGE, SPEECH
+from tests.oracles import IMAGE, SPEECH, WHISPER
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Spaces run Linux")
 
@@ -100,6 +100,15 @@ def test_a_fork_gives_the_same_result_and_is_reused(lent, plain, lender):
         assert_same(decode(lent, media, **options), decode(plain, media, **options))
         wait_until(lambda: len(lender.returned) == len(lender.loans))
     assert (len(lender.forks), len(lender.loans)) == (1, 2)
+
+
+def test_a_fork_times_whispers_words(lender):
+    options = {"widths": 2, "max_tokens": 6, "language": "en"}
+    with Decoder(WHISPER, dtype="float32") as lent:
+        words = decode(lent, SPEECH, **options).consensus.words
+    assert len(lender.loans) == 2  # the search, and the pass that times it
+    starts = [word.start_seconds for word in words]
+    assert len(words) >= 4 and starts == sorted(set(starts)) and starts[0] < 0.3
 
 
 def test_only_one_requests_searches_share_a_loan(lent, lender, monkeypatch):
