@@ -10,6 +10,7 @@ import pytest
 from benchmarks.quality.sets import noises
 from engine import Decoder, Step
 from engine.models.whisper.voice import Voice
+from engine.settings import CPU_MODELS
 from mmbeam_ui.cues import cues
 from tests.checks import answer
 from tests.oracles import SPEECH, WHISPER
@@ -21,6 +22,13 @@ NOISES = dict(noises())
 @pytest.fixture(scope="module")
 def decoder():
     with Decoder(WHISPER, "torch", "float32") as decoder:
+        yield decoder
+
+
+@pytest.fixture(scope="module")
+def default():
+    """With the CPU's default model, which is larger than the one that most tests use."""
+    with Decoder(CPU_MODELS[0], "torch", "float32") as decoder:
         yield decoder
 
 
@@ -96,10 +104,10 @@ def test_one_word_survives(decoder, made, speech):
     assert only.text.lower() == "today"
 
 
-def test_a_word_that_is_really_repeated_survives(decoder, made, speech):
+def test_a_word_that_is_really_repeated_survives(decoder, default, made, speech):
     (cut,) = (word for word in answer(decoder, SPEECH).consensus.words if word.text == "today")
     word = slot(speech[int(cut.start_seconds * RATE) : int(cut.end_seconds * RATE)], 1)
-    result = answer(decoder, made(*[word] * 6), language="en")
+    result = answer(default, made(*[word] * 6), language="en")
     assert counts(result.consensus, ["today"]) == [6]
 
 
@@ -129,7 +137,6 @@ def test_a_hotword_comes_out_only_where_it_was_said(decoder):
     assert counts(pushed.beams[0], ("weather", "beach")) == [1, 1]
 
 
-def test_the_readmes_example_is_right_on_default_settings():
-    with Decoder() as decoder:
-        text = answer(decoder, SPEECH, widths="4,8,16").consensus.text
+def test_the_readmes_example_is_right_on_default_settings(default):
+    text = answer(default, SPEECH, widths="4,8,16").consensus.text
     assert text == "The weather today is warm and sunny, so we will walk to the beach after lunch."
