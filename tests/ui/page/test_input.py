@@ -91,7 +91,7 @@ def test_only_what_the_chosen_model_takes_is_offered(page, decoder):
     expect(takes).to_have_text("Up to 1 recording, or a video's sound")
     expect(kinds(page)).to_have_text("The model takes no image")
     expect(examples).to_have_text(["Speech", "Long speech"])
-    expect(page.get_by_label("Question")).to_be_disabled()
+    expect(page.get_by_label("Context")).to_be_editable()
     expect(page.get_by_label("Image detail")).to_be_hidden()
 
     model.select_option(SMOLVLM)

@@ -26,7 +26,7 @@ def levels(messages):
 
 
 def test_each_step_is_sent_once_and_every_beam_is_a_path_of_the_tree(decoder):
-    sent = messages(decoder, widths="2,6,6,3", prefix="鬱蒼 🙂", max_tokens=40)
+    sent = messages(decoder, widths="2,6,6,3", prefix="鬱蒼 🙂", max_tokens=40, plain=True)
     paths, ends = [[]], {}
     for step, level in enumerate(levels(sent)):
         grown = [[*paths[twig.parent], twig] for twig in level["beams"] + level["finished"]]

@@ -69,9 +69,9 @@ def test_pictures_show_what_the_model_received(page):
 def test_a_long_recording_is_shown_played_and_continued_by_segment(page):
     first, second = example(page, "Long speech")["segments"]
     assert user.texts(page)[0] == first["beams"][0]["text"]
-    assert "dolphins" in user.export(page, "SRT")
+    assert "forgotten" in user.export(page, "SRT")
     page.locator(".segment").last.click()
-    assert all(word in user.texts(page)[0] for word in ("island", "dolphins"))
+    assert all(word in user.texts(page)[0] for word in ("island", "forgotten"))
     page.locator(".segment").nth(1).click()
     assert user.texts(page)[0] == second["beams"][0]["text"]
     expect(page.locator("#facts")).to_contain_text(page.locator(".segment b").nth(1).inner_text())
@@ -92,7 +92,7 @@ def test_a_long_recording_is_shown_played_and_continued_by_segment(page):
     options = user.saved(page)["options"]
     assert (options["start"], options["end"]) == (second["start"], second["end"])
     assert all(text.startswith(options["prefix"]) for text in user.texts(page))
-    assert "dolphins" in user.texts(page)[0]
+    assert "forgotten" in user.texts(page)[0]
     page.get_by_role("button", name="Previous search").click()
     assert user.texts(page)[0] == first["beams"][0]["text"]
     expect(page.locator("#in-force button")).to_have_count(0)
