@@ -7,7 +7,7 @@ from typing import Any
 from engine.limits import Limits
 from engine.options import BackendName, DtypeName
 
-CPU_MODELS = ("openai/whisper-base", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+CPU_MODELS = ("openai/whisper-small", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
 GPU_MODELS = ("openai/whisper-large-v3-turbo", "Qwen/Qwen3-VL-2B-Instruct")
 
 
