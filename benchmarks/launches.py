@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import InterpretedFunction
 
 from engine.backends.vllm.launcher import GraphLauncher
+from engine.backends.vllm.sharing import ALWAYS
 from engine.backends.vllm.worker import BeamWorker
 
 _ALLOCATIONS = ("empty", "empty_like", "new_empty", "empty_strided")
@@ -57,7 +58,7 @@ class Tally(TorchDispatchMode):
 class AlwaysSharing(BeamWorker):
     def install_beam_search(self) -> dict[str, dict[str, Any]]:
         """A toy's cache is so small that sharing might not pay, so it is not timed."""
-        with patch("engine.backends.vllm.trials.time_sharing", return_value={1: 2}):
+        with patch("engine.backends.vllm.trials.time_sharing", return_value=[ALWAYS]):
             return super().install_beam_search()
 
 

@@ -1,9 +1,10 @@
 """Gives the V2 runner's attention layers a path on which a search's rows share their prompt."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,25 @@ _BACKENDS = ("FLASH_ATTN", "TRITON_ATTN", "CPU_ATTN")
 
 class Unshareable(Exception):  # noqa: N818
     """No layer of this model can take the path."""
+
+
+class Threshold(NamedTuple):
+    """Sharing pays for a search with this many rows and prompt tokens, or more."""
+
+    rows: int
+    prompt: int
+    answer: float = math.inf  # until it has generated more tokens than this
+
+    def is_met(self, span: Span) -> bool:
+        is_early = span.length - span.shared <= self.answer
+        return is_early and span.rows >= self.rows and span.shared >= self.prompt
+
+    def __str__(self) -> str:
+        until = f" for {self.answer} steps" if self.answer < math.inf else ""
+        return f"width {self.rows - 1} from {self.prompt} prompt tokens{until}"
+
+
+ALWAYS = Threshold(rows=2, prompt=1)
 
 
 class Sharing:
@@ -48,7 +68,7 @@ class Sharing:
         self.attention = SharedAttention(
             *split_cache(first.kv_cache), first.num_heads, self.max_rows
         )
-        self.least_rows: dict[int, int] = {}  # from which it pays, by the least prompt length
+        self.thresholds: list[Threshold] = []
         self.passes = 0
         self._rows = 0  # at the start of this pass's batch, that share
         self._has_others = False
@@ -59,8 +79,8 @@ class Sharing:
         """In the pass under way."""
         return self._rows > 0
 
-    def install(self, least_rows: dict[int, int]) -> None:
-        self.least_rows = least_rows
+    def install(self, thresholds: list[Threshold]) -> None:
+        self.thresholds = thresholds
         for layer in self.layers:
             layer.impl.forward = partial(self._forward, layer.impl.forward)
         self.builder.build = partial(self._build, self.builder.build)
@@ -79,7 +99,7 @@ class Sharing:
             possible = graph in self._graphs.get(True, ()) and not self._has_others
         else:
             possible = self._is_whole_group or not self._has_others
-        shares = possible and any(map(self._pays, spans))
+        shares = possible and any(each.is_met(span) for each in self.thresholds for span in spans)
         self._rows = rows if shares else 0
         if self._graphs:
             self._runner.cudagraph_manager.graphs = self._graphs[shares]
@@ -96,9 +116,6 @@ class Sharing:
         if self.is_cross:
             return Span(len(plan.row_ids), plan.encoder_length, plan.encoder_length)
         return Span(len(plan.row_ids), plan.prompt_length, plan.prompt_length + plan.step)
-
-    def _pays(self, span: Span) -> bool:
-        return any(span.shared >= n and span.rows >= rows for n, rows in self.least_rows.items())
 
     def _forward(
         self,
@@ -131,7 +148,7 @@ class Sharing:
 
     def _capture(self) -> None:
         """A graph holds its kernels, so each decode graph gets a twin that shares."""
-        manager, least = self._runner.cudagraph_manager, min(self.least_rows.values())
+        manager, least = self._runner.cudagraph_manager, min(self.thresholds).rows
         plain, wanted = manager.graphs, manager._capture_descs
         twins = [graph for graph in plain if graph.num_tokens >= least]
         manager.graphs, manager._capture_descs = {}, {CUDAGraphMode.FULL: twins}

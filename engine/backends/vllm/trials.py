@@ -1,8 +1,9 @@
 """Small seeded inputs on which the tuned paths must equal the plain ones, and are timed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, product
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 from engine.backends.vllm.beams import Beams
 from engine.backends.vllm.kernels.attention import Span
 from engine.backends.vllm.plan import FIRST_SEAT, SearchPlan
-from engine.backends.vllm.sharing import Sharing
+from engine.backends.vllm.sharing import Sharing, Threshold
 from engine.search.spec import Rules
+
+Clock = Callable[[Callable[[], Any]], float]
 
 _WIDTH, _STEPS = 5, 5
 _ROWS = (2, 3, 5, 9, 17, 33, 65, 129)
 _PROMPTS = (64, 256, 1024, 4096, 16384)
-_GENERATED = 48  # tokens of each row's own, in a timing
+_SHORT_ANSWER, _LONG_ANSWER = 64, 512  # tokens of each row's own, in a timing
 _CLEAR_WIN = 0.9  # so that noise does not decide
 _LAYERS = 8  # in a timing, so that the cache comes from memory as it does in a pass
 
@@ -62,7 +65,8 @@ def _search(kind: type[Beams], sample: Tensor) -> Iterator[Tensor]:
 
 def check_attention(sharing: Sharing) -> None:
     layer, longest = sharing.layers[0], min(300, sharing.longest // 2)
-    trial = _Trial(sharing, [(5, longest), (1, 7), (3, longest // 2)])
+    own, searches = 0 if sharing.is_cross else 48, [(5, longest), (1, 7), (3, longest // 2)]
+    trial = _Trial(sharing, [Span(rows, length, length + own) for rows, length in searches])
     used = layer.kv_cache[: trial.blocks]
     used.copy_(torch.randn(used.shape, generator=torch.Generator().manual_seed(0)))
     try:
@@ -74,30 +78,37 @@ def check_attention(sharing: Sharing) -> None:
         raise MismatchError("its result differs from that of vLLM's kernel")
 
 
-def time_sharing(sharing: Sharing, clock: Callable[[Callable[[], Any]], float]) -> dict[int, int]:
-    """For each of a few prompt lengths, the fewest rows with which sharing is the faster."""
-    layers, least = sharing.layers[:_LAYERS], {}
-    prompts = [length for length in _PROMPTS if length + _GENERATED <= sharing.longest]
-    for length in [sharing.longest] if sharing.is_cross else prompts:
-        for rows in (rows for rows in _ROWS if rows <= sharing.max_rows):
-            trial = _Trial(sharing, [(rows, length)])
-            if trial.blocks > len(layers[0].kv_cache):
+def time_sharing(sharing: Sharing, clock: Clock) -> list[Threshold]:
+    """For a few lengths of prompt and answer, the fewest rows with which sharing is the faster."""
+    sizes = [(sharing.longest, 0)]
+    if not sharing.is_cross:
+        pairs = product(_PROMPTS, (_LONG_ANSWER, _SHORT_ANSWER))
+        sizes = [pair for pair in pairs if sum(pair) <= sharing.longest]
+    found: list[Threshold] = []
+    for prompt, answer in sizes:
+        for span in (Span(rows, prompt, prompt + answer) for rows in _ROWS):
+            if span.rows > sharing.max_rows or any(each.is_met(span) for each in found):
                 break
-            if clock(partial(trial.shared, layers)) < _CLEAR_WIN * clock(
-                partial(trial.plain, layers)
-            ):
-                least[length] = rows
+            if _wins(sharing, span, clock):
+                until = answer if answer == _SHORT_ANSWER else math.inf
+                found.append(Threshold(span.rows, prompt, until))
                 break
-    return least
+    return found
+
+
+def _wins(sharing: Sharing, span: Span, clock: Clock) -> bool:
+    layers, trial = sharing.layers[:_LAYERS], _Trial(sharing, [span])
+    if trial.blocks > len(layers[0].kv_cache):
+        return False
+    return clock(partial(trial.shared, layers)) < _CLEAR_WIN * clock(partial(trial.plain, layers))
 
 
 class _Trial:
-    """A decode pass's attention, for searches given as (rows, prompt length)."""
+    """A decode pass's attention."""
 
-    def __init__(self, sharing: Sharing, searches: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, sharing: Sharing, spans: Sequence[Span]) -> None:
         self._sharing, layer = sharing, sharing.layers[0]
-        cache, generated = layer.kv_cache, 0 if sharing.is_cross else _GENERATED
-        spans = [Span(rows, length, length + generated) for rows, length in searches]
+        cache = layer.kv_cache
         lengths = torch.tensor([s.length for s in spans for _ in range(s.rows)], dtype=torch.int32)
         page, rows, free = cache.shape[2], len(lengths), count(1)
         table, own_rows = torch.zeros((rows, sharing.table_width), dtype=torch.int32), count()

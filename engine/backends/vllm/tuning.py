@@ -46,30 +46,30 @@ def tune_attention(runner: Any) -> tuple[Any, TunedPath]:
         return None, TunedPath(on=False, detail="it needs vLLM's V2 model runner")
     from triton.testing import do_bench_cudagraph
 
-    from engine.backends.vllm.sharing import Sharing, Unshareable
+    from engine.backends.vllm.sharing import ALWAYS, Sharing, Unshareable
     from engine.backends.vllm.trials import check_attention, time_sharing
 
     try:
         sharing = Sharing(runner)
     except Unshareable as reason:
         return None, TunedPath(on=False, detail=str(reason))
-    least_rows = {1: 2}  # the interpreter's times would say nothing
+    thresholds = [ALWAYS]  # the interpreter's times would say nothing
 
     def prove() -> None:
-        nonlocal least_rows
+        nonlocal thresholds
         check_attention(sharing)
         if runner.device.type == "cuda":
-            least_rows = time_sharing(sharing, partial(do_bench_cudagraph, rep=1))
+            thresholds = time_sharing(sharing, partial(do_bench_cudagraph, rep=1))
 
     announce("checking and timing shared attention")
     if fault := _fault_of(prove):
         return None, fault
-    if not (least_rows := _from_all_workers(least_rows)[0]):
+    if not (thresholds := _from_all_workers(thresholds)[0]):
         return None, TunedPath(on=False, detail="it was not faster on this device")
-    if fault := _fault_of(partial(sharing.install, least_rows)):
+    if fault := _fault_of(partial(sharing.install, thresholds)):
         return None, fault
-    limits = ", ".join(f"{rows - 1} from {n} tokens" for n, rows in least_rows.items())
-    return sharing, TunedPath(on=True, detail=f"{len(sharing.layers)} layers; least width {limits}")
+    limits = "; ".join(map(str, thresholds))
+    return sharing, TunedPath(on=True, detail=f"in {len(sharing.layers)} layers, at {limits}")
 
 
 def _fault_of(attempt: Callable[[], object]) -> TunedPath | None:

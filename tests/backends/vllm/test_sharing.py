@@ -1,5 +1,6 @@
 """When a pass shares its prompts. Timings and CUDA graphs exist only on a GPU, so these are fed."""
 
+from math import inf
 from types import SimpleNamespace
 
 import pytest
@@ -14,17 +15,19 @@ def test_the_least_width_is_that_of_the_first_clear_win(monkeypatch):
     from engine.backends.vllm import trials
 
     class Trial:
-        def __init__(self, sharing, searches):
-            ((rows, length),) = searches
+        def __init__(self, sharing, spans):
+            ((rows, prompt, length),) = spans
             self.blocks = length // 16
             self.plain = lambda layers: 1000 + rows * length
-            self.shared = lambda layers: 3100 + 60 * rows + length
+            self.shared = lambda layers: 3100 + prompt + 2 * rows * (length - prompt)
 
     monkeypatch.setattr(trials, "_Trial", Trial)
     layers = [SimpleNamespace(kv_cache=range(300))]
     sharing = SimpleNamespace(layers=layers, longest=99999, is_cross=False, max_rows=200)
-    # At 64 tokens it never wins, at 1,024 only narrowly with 3 rows, and 16,384 do not fit.
-    assert trials.time_sharing(sharing, lambda run: run()) == {256: 17, 1024: 5, 4096: 2}
+    # At 64 tokens it never wins, and 16,384 do not fit. With 2 rows and a long answer after
+    # 4,096, it wins only narrowly.
+    found = trials.time_sharing(sharing, lambda run: run())
+    assert found == [(17, 256, 64), (9, 1024, inf), (5, 1024, 64), (3, 4096, inf), (2, 4096, 64)]
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def sharing():
     from vllm.config import CUDAGraphMode
     from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor
 
-    from engine.backends.vllm.sharing import Sharing
+    from engine.backends.vllm.sharing import Sharing, Threshold
 
     def graph(rows):
         return BatchExecutionDescriptor(CUDAGraphMode.FULL, rows, rows)
@@ -74,7 +77,7 @@ def sharing():
         capture_model=capture_model,
     )
     sharing = Sharing(runner)
-    sharing.install({64: 9, 256: 5})
+    sharing.install([Threshold(9, 64, 64), Threshold(5, 256)])
     return SimpleNamespace(plan=sharing.plan, graph=graph, manager=manager)
 
 
@@ -84,7 +87,8 @@ def sharing():
         ([(2, 900, 1)], "own"),
         ([(5, 255, 1)], "own"),
         ([(5, 256, 1)], "twin"),
-        ([(9, 64, 1)], "twin"),
+        ([(9, 64, 64)], "twin"),
+        ([(9, 64, 65)], "own"),
         ([(2, 10, 1), (5, 256, 1)], "twin"),
         ([(5, 256, 1), (1, 1, 0)], "own"),  # a prompt of one token looks like a decode to vLLM
     ],
