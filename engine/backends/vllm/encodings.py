@@ -12,14 +12,17 @@ from torch import Tensor
 
 KEY_FIELD = "spectrogram_key"
 
-_KEPT = 32  # two requests' worth of stretches; 120 MB for the largest model
+
+def capacity(config: Any) -> int:
+    """How many are kept: one for each search of the default width that the engine could run."""
+    return max(32, config.scheduler_config.max_num_seqs // 9)
 
 
 class Encodings:
     """Under tensor parallelism every worker gets the same calls, so all keep the same."""
 
-    def __init__(self, model: Any) -> None:
-        self.runs = 0
+    def __init__(self, model: Any, capacity: int) -> None:
+        self.runs, self._capacity = 0, capacity
         self._kept: OrderedDict[int, Tensor] = OrderedDict()
         self._encode, model.embed_multimodal = model.embed_multimodal, self._embed
 
@@ -35,7 +38,7 @@ class Encodings:
         for key in keys:
             self._kept.move_to_end(key)
         found = [self._kept[key] for key in keys]
-        while len(self._kept) > _KEPT:
+        while len(self._kept) > self._capacity:
             self._kept.popitem(last=False)
         return found
 

@@ -14,9 +14,10 @@ from vllm.v1.worker.gpu_worker import Worker
 
 from engine.backends.budget import STEP_COPIES
 from engine.backends.host import has_nvcc
+from engine.backends.vllm import encodings
 from engine.backends.vllm.postmortem import announce, keep_first_error
 
-_TUNED_BYTES = 300 * 2**20  # the tuned paths' graphs and scratch space
+_TUNED_BYTES, _TUNED_BYTES_A_ROW = 64 * 2**20, 200 * 2**10  # an allowance for graphs and scratch
 
 # By the method of vLLM's worker that does the work.
 _STAGES = {
@@ -41,7 +42,7 @@ def prepare_process() -> None:
     else:
         _before(Worker, "init_device", lambda worker: avoid_flashinfer(worker.vllm_config))
         for runner in (gpu_model_runner.GPUModelRunner, model_runner.GPUModelRunner):
-            _before(runner, "profile_run", hold_the_tuned_paths_memory)
+            _before(runner, "profile_run", hold_memory_for_later)
             _before(runner, "_dummy_sampler_run", hold_the_steps_memory)
 
 
@@ -62,9 +63,14 @@ def hold_the_steps_memory(runner: Any, hidden_states: Tensor) -> None:
     hidden_states.new_empty(STEP_COPIES * logits, dtype=torch.uint8)
 
 
-def hold_the_tuned_paths_memory(runner: Any) -> None:
-    """They are set up after the cache has been sized, and they add to every other peak."""
-    runner.held_for_tuning = torch.empty(_TUNED_BYTES, dtype=torch.uint8, device=runner.device)
+def hold_memory_for_later(runner: Any) -> None:
+    """The tuned paths and Whisper's encodings come after the cache is sized, and then stay."""
+    config, model = runner.vllm_config, runner.vllm_config.model_config
+    size = _TUNED_BYTES + _TUNED_BYTES_A_ROW * config.scheduler_config.max_num_seqs
+    if model.is_encoder_decoder:
+        encoding = model.hf_config.max_source_positions * model.hf_config.d_model
+        size += encodings.capacity(config) * encoding * model.dtype.itemsize
+    runner.held_for_later = torch.empty(size, dtype=torch.uint8, device=runner.device)
 
 
 def _announcing(stage: str) -> Callable[..., None]:

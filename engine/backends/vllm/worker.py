@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from engine.backends.vllm import attention_probe, wire
-from engine.backends.vllm.encodings import Encodings
+from engine.backends.vllm.encodings import Encodings, capacity
 from engine.backends.vllm.hooks import V1Hooks, V2Hooks
 from engine.backends.vllm.startup import prepare_process
 from engine.memory import return_freed_memory
@@ -29,12 +29,13 @@ class BeamWorker:
     def install_beam_search(self) -> dict[str, dict[str, Any]]:
         """Returns each `TunedPath`."""
         torch.backends.cudnn.allow_tf32 = False  # float32 means float32, in convolutions too
-        self.model_runner.held_for_tuning = None
+        self.model_runner.held_for_later = None
         torch.cuda.empty_cache()
         hooks = V2Hooks if self.vllm_config.use_v2_model_runner else V1Hooks
         self._beam_hooks = hooks(self.model_runner)
-        is_whisper = self.vllm_config.model_config.is_encoder_decoder
-        self._encodings = Encodings(self.model_runner.get_model()) if is_whisper else None
+        self._encodings = None
+        if self.vllm_config.model_config.is_encoder_decoder:
+            self._encodings = Encodings(self.model_runner.get_model(), capacity(self.vllm_config))
         threading.Thread(target=_keep_tidy, args=[self._beam_hooks.counts], daemon=True).start()
         return {name: asdict(path) for name, path in self._beam_hooks.tuned.items()}
 

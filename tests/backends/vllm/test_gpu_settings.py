@@ -93,16 +93,24 @@ def test_both_runners_count_the_steps_memory_and_their_graphs_on_a_gpu(monkeypat
     monkeypatch.setattr(startup, "announce", (stages := []).append)
     startup.prepare_process.__wrapped__()
 
-    model = SimpleNamespace(get_vocab_size=lambda: 151936)
-    runner = SimpleNamespace(model_config=model, device="meta")
+    model = SimpleNamespace(
+        get_vocab_size=lambda: 151936,
+        is_encoder_decoder=True,
+        hf_config=SimpleNamespace(max_source_positions=1500, d_model=1280),
+        dtype=torch.float16,
+    )
+    config = SimpleNamespace(
+        model_config=model, scheduler_config=SimpleNamespace(max_num_seqs=1152)
+    )
+    runner = SimpleNamespace(model_config=model, vllm_config=config, device="meta")
     states = torch.empty(1152, 64, device="meta")
     for module in (v1, v2):
         sizes = []
         with Sizes():
             module.GPUModelRunner._dummy_sampler_run(runner, states)
         assert max(sizes) >= 4 * 4 * 1152 * 151936
-        runner.held_for_tuning = None
+        runner.held_for_later = None
         module.GPUModelRunner.profile_run(runner)
-        assert runner.held_for_tuning.nbytes > 100 * 2**20
+        assert runner.held_for_later.nbytes > 100 * 2**20 + 128 * 1500 * 1280 * 2
     assert list(cudagraph_utils.tqdm([8, 4], desc="Capturing")) == [8, 4]
     assert stages[:2] == ["capturing CUDA graph 1 of 2", "capturing CUDA graph 2 of 2"]
