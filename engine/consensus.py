@@ -69,7 +69,9 @@ def consensus(
     rated = []
     for word, (tokens, values) in zip(words, word_evidence(beam, words, len(beams)), strict=True):
         known = {"confidence": confidence(values)}
-        if own := times[tokens]:
+        # A sign, or part of a character, has no sound and is timed with the word before.
+        timed = zip(times[tokens], beam.token_texts[tokens], strict=False)
+        if own := [time for time, text in timed if WORD.search(text)] or times[tokens]:
             known |= {"start_seconds": own[0][0], "end_seconds": own[-1][1]}
         rated.append(word.model_copy(update=known))
     return Consensus(text=beam.text, rank=beam.rank, risk=risk, words=rated)

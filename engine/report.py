@@ -1,5 +1,6 @@
 """Turns a job's answer into the result that users see."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
@@ -67,7 +68,9 @@ class Ranker:
         if segments:
             agreed, left_at = joined_consensus(segments, beams), _first_departure(segments)
         else:
-            agreed, left_at = consensus(beams, found.times, found.head_start), found.greedy_left_at
+            # A choice is right or wrong as a whole, however many words it shares with others.
+            head_start = math.inf if self._choices else found.head_start
+            agreed, left_at = consensus(beams, found.times, head_start), found.greedy_left_at
         return {
             "beams": beams,
             "greedy": Output(**greedy),

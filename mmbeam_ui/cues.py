@@ -18,6 +18,7 @@ PAUSE_SECONDS = 0.8  # no cue stays up over a longer one
 _SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[MDS][rst])(?<!\bMrs)[.!?\u3002\uff01\uff1f\u061f\u0964]\W*$"
 )
+_OPENING = "([\u00a1\u00bf\u2018\u201c\u3008\u300a\u300c\u300e\u3010\uff08"  # go with the next word
 _CLAUSE_END = re.compile(r"[,;:\u2014\u3001\uff0c\u060c]\W*$")
 
 
@@ -49,15 +50,16 @@ def _words(answer: Consensus, start: float, end: float) -> list[Cue]:
     pieces: list[Cue] = []
     at = done = 0
     for word in words:
-        space = re.search(r"\s(?=\S*$)", text[done : word.start])
-        cut = done + space.end() if space else word.start
+        between = text[done : word.start]
+        space = re.search(r"\s(?=\S*$)", between)
+        cut = done + (space.end() if space else len(between.rstrip(_OPENING)))
         done = word.start + len(word.text)
         begins, ends = word.start_seconds, word.end_seconds
         if begins is None or ends is None:
             begins, ends = start + pace * word.start, start + pace * done
         if not pieces:
             pieces.append(Cue(begins, ends, ""))
-        elif space or is_unspaced(word.text[:1]):
+        elif space or is_unspaced(word.text[:1]) or begins - pieces[-1].end > PAUSE_SECONDS:
             pieces[-1:] = pieces[-1]._replace(text=text[at:cut]), Cue(begins, ends, "")
             at = cut
         else:

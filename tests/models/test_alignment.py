@@ -3,19 +3,21 @@
 import numpy as np
 import pytest
 
+from engine.consensus import consensus
 from engine.models.whisper import alignment, voice
 from engine.models.whisper.alignment import Alignment
 from engine.models.whisper.omissions import demoted
-from tests.results.made_up import path
+from tests.results.made_up import path, result_of
 
 WORDS = {" One": (1.0, 1.4), " two": (1.4, 2.0), " three": (4.0, 4.6), " four": (4.6, 5.0)}
+SOUNDS = {**WORDS, "鲸": (4.0, 4.6), "5": (4.0, 4.6)}
 
 
 def aligned(pieces, voices=((1, 2), (4, 5)), seconds=6):
     attention = np.random.default_rng(0).uniform(0, 0.01, (len(pieces), seconds * alignment.FPS))
     attention[:, 10] = 5  # a frame that every token looks at
     for row, piece in zip(attention, pieces, strict=True):
-        start, end = WORDS.get(piece, (0, 0))
+        start, end = SOUNDS.get(piece, (0, 0))
         row[round(start * alignment.FPS) : round(end * alignment.FPS)] = 1
     heard = np.zeros(round(seconds * voice.FPS), bool)
     for start, end in voices:
@@ -62,3 +64,13 @@ def test_a_brief_voice_is_a_gap_only_beside_a_repeated_word(second, gaps):
     for start, end in voices:
         heard[round(start * voice.FPS) : round(end * voice.FPS)] = True
     assert len(Alignment(attention, [" No", second], heard).gaps(1.2)) == gaps
+
+
+@pytest.mark.parametrize("word", [["", "", "鲸"], [" -", "5"]])
+def test_a_word_whose_first_token_has_no_sound_starts_after_the_pause(word):
+    pieces = [" One", " two", *word, " four", ""]
+    spelt = {"text": "".join(pieces).strip(), "token_texts": pieces}
+    spelt["token_logprobs"] = [-0.1] * len(pieces)
+    beam = result_of({"x": 0.5}).beams[0].model_copy(update=spelt)
+    third = consensus([beam], aligned(pieces).times()).words[2]
+    assert (third.start_seconds, third.end_seconds) == pytest.approx((4, 4.6), abs=0.045)

@@ -155,3 +155,9 @@ def test_the_first_beam_keeps_a_head_start_against_a_close_vote(other, rank):
     search = found([path("it is here", 0.1), path(other, 0.4)])
     assert result_of(search).consensus.rank == 2
     assert result_of(replace(search, head_start=1)).consensus.rank == rank
+
+
+def test_among_choices_the_answer_is_the_likeliest():
+    odds = {"red car": 0.4, "blue truck": 0.3, "blue van": 0.3}
+    assert result_of(odds).consensus.text != "red car"
+    assert result_of(odds, choices=list(odds)).consensus.text == "red car"

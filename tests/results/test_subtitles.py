@@ -108,3 +108,11 @@ def test_an_export_loses_nothing(run, tmp_path, capfd, arguments, cause):
     assert run(arguments) == 2
     assert re.search(cause, capfd.readouterr().err)
     assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("好。", "3月"), ("Wait...", "what?"), ("他说。", "「好」")]
+)
+def test_a_pause_ends_a_cue_where_no_space_does(before, after):
+    made = cues(timed([(before, 0, 1), (after, 4, 5)]))
+    assert made == [Cue(0, 1, before), Cue(4, 5, after)]
