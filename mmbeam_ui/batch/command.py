@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,10 +106,15 @@ class Batch:
         self, store: Store, settings: list[Setting], plot: Path | None
     ) -> list[dict[str, Any]]:
         outcomes, sheet = [], []
+        models: dict[str, set[str]] = defaultdict(set)
         for entry in store.entries():
             outcomes.append(outcome := Outcome.of(entry))
+            if result := entry.get("result"):
+                models[outcome.setting].add(result["model"])
             if self.csv:
                 sheet.append(exports.spreadsheet_row(entry, outcome))
+        for mixed in sorted({", ".join(sorted(each)) for each in models.values() if len(each) > 1}):
+            _note(f"A summary mixes the results of several models: {mixed}.")
         summaries = summarise(outcomes, (setting.name for setting in settings))
         if self.csv:
             exports.write_spreadsheet(self.csv, sheet, self.out)

@@ -156,6 +156,14 @@ def test_the_first_format_still_resumes():
     assert reader.summaries[0]["word_error"]["best_of_n"] == 0
 
 
+def test_a_resumed_batch_says_when_it_mixes_models(capsys, monkeypatch):
+    run("a")
+    assert "several models" not in capsys.readouterr().err
+    monkeypatch.setattr("tests.results.made_up.FAMILY.model_id", "new/default")
+    run("ab")
+    assert "several models: made/up, new/default." in capsys.readouterr().err
+
+
 def test_settings_are_compared_on_the_same_rows():
     rows = [
         {"media": "a", "reference": "Text a, too!"},
