@@ -178,7 +178,7 @@ async def _search(
     spec: SearchSpec,
     segment: int | None,
 ) -> Tree:
-    tree = Tree(spec)
+    tree, span = Tree(spec), prompt.audio.span if prompt.audio else (0, 0)
     async with aclosing(backend.search(prompt, spec)) as records:
         async for record in records:
             if tree.greedy_leaf is None and math.isnan(record.totals[0]):
@@ -187,7 +187,7 @@ async def _search(
             if tree.beams_done and not tree.finished:
                 raise Refusal(_why_no_beam(tree))
             if segment is not None:
-                notify(Step(segment, len(tree.records) - 1, tree, family))
+                notify(Step(segment, len(tree.records) - 1, tree, family, span))
     if not tree.done:
         raise EngineError("The engine ended the search before it had a result.")
     return tree

@@ -57,6 +57,8 @@ class Step:
     index: int  # counts generated tokens from 0; at 0 every parent is 0, the prompt
     _tree: Tree = field(repr=False)
     _family: "Family" = field(repr=False)
+    # The seconds of a recording that Whisper searches. A later search within them replaces this.
+    span: tuple[float, float] = (0, 0)
 
     @property
     def width(self) -> int:

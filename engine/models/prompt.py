@@ -13,6 +13,7 @@ class Spectrogram:
     """Compared by identity, so that prompts on the same audio can share one encoder run."""
 
     features: Tensor  # [mel bins, frames]
+    span: tuple[float, float] = (0, 0)  # the seconds of its recording that it holds
     key: int = field(default_factory=lambda: secrets.randbits(63))  # its identity in vLLM's workers
 
 

@@ -54,11 +54,15 @@ def search_spec(
     )
 
 
-def without_repeats(spec: SearchSpec) -> SearchSpec | None:
-    """For a second try, when every beam looped. None if a closed form dictates the repeats."""
+def without_repeats(spec: SearchSpec, scale: int = 1) -> SearchSpec | None:
+    """For a second try, when every beam looped. None if a closed form dictates the repeats.
+
+    `scale` is how many times more tokens than English the language takes.
+    """
     if spec.steering.choices or spec.steering.grammar:
         return None
-    return replace(spec, steering=replace(spec.steering, no_repeat_ngram_size=UNREPEATED_TOKENS))
+    steered = replace(spec.steering, no_repeat_ngram_size=scale * UNREPEATED_TOKENS)
+    return replace(spec, steering=steered)
 
 
 def _fewest_tokens(family: Family, options: Options, steered: Steering) -> tuple[int, str]:

@@ -5,6 +5,7 @@ import base64
 import io
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +83,24 @@ class LiveSearch:
             return Finished(**dict(result), page=page)
         options = Options.parse(self._options)
         return Stopped(
-            stopped={index: step.so_far(options) for index, step in list(self._latest.items())},
+            stopped={index: step.so_far(options) for index, step in enumerate(self._standing())},
             model=self._prepared.model,
             widths=list(options.widths),
             options=options.model_dump(mode="json", exclude_defaults=True),
             files=[Path(file).name for file in self._files],
             page=page,
         )
+
+    def _standing(self) -> list[Step]:
+        """In the recording's order, without the searches that a later one replaced."""
+        steps = sorted(self._latest.values(), key=lambda step: (step.span[0], step.segment))
+        # Parts and second tries lie within what they replace, so they sort right after it.
+        replaced = {
+            step.segment
+            for step, after in pairwise(steps)
+            if after.span[0] < step.span[1] or after.span == step.span
+        }
+        return [step for step in steps if step.segment not in replaced]
 
 
 def _picture(image: Image.Image) -> str:

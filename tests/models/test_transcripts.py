@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.quality.sets import noises
 from engine import Decoder, Step
-from engine.models.whisper.voice import Voice
+from engine.models.whisper.voice import FPS, Voice
 from engine.settings import CPU_MODELS
 from mmbeam_ui.cues import cues
 from tests.checks import answer
@@ -102,6 +102,47 @@ def test_one_word_survives(decoder, made, speech):
     word = speech[int(cut.start_seconds * RATE) : int(cut.end_seconds * RATE)]
     (only,) = answer(decoder, made(word), language="en").consensus.words
     assert only.text.lower() == "today"
+
+
+@pytest.mark.parametrize("text", ["warm", "walk", "beach"])
+def test_a_short_word_survives_though_whisper_takes_it_for_no_speech(
+    decoder, made, speech, monkeypatch, text
+):
+    (cut,) = (word for word in answer(decoder, SPEECH).consensus.words if word.text == text)
+    word = speech[int(cut.start_seconds * RATE) : int(cut.end_seconds * RATE)][: int(0.3 * RATE)]
+    monkeypatch.setattr("engine.models.whisper.listener.NO_SPEECH", 0)
+    assert answer(decoder, made(np.pad(word, RATE // 3)), language="en").consensus.words
+
+
+def test_options_for_the_whole_text_reach_across_a_pause(decoder, made, speech, train):
+    path = made(train, np.zeros(5 * RATE), speech)
+    whole = answer(decoder, path, widths=2)
+    assert len(whole.segments) == 2
+    prefix = whole.consensus.text.partition(" sunny")[0]
+    for options in ({"prefix": prefix}, {"min_tokens": 20}):
+        result = answer(decoder, path, widths=2, **options)
+        assert counts(result.consensus, ("train", "today", "lunch")) == [1, 1, 1]
+    stopped = answer(decoder, path, widths=2, stop=["."])
+    assert counts(stopped.consensus, ("train", "today")) == [1, 0]
+
+
+def test_noise_that_is_cut_out_of_speech_gives_no_words(decoder, made, train, monkeypatch):
+    class HalfFooled(Voice):
+        def __init__(self, samples):
+            super().__init__(samples)
+            noise = slice(round(5.5 * FPS), round(10 * FPS))
+            self.probability[noise], self.heard[noise] = 0.6, True
+
+    monkeypatch.setattr("engine.models.whisper.transcription.Voice", HalfFooled)
+    result = answer(decoder, made(slot(train, 5), NOISES["clicks"][: 5 * RATE]), language="en")
+    assert [span.speech for span in result.media[0].segments] == [True, False]
+    assert result.consensus.text.endswith("midnight.")
+
+
+def test_a_second_try_is_named(decoder, monkeypatch):
+    monkeypatch.setattr("engine.search.loops.History.is_looping", True)
+    (warning, *_) = answer(decoder, TRAIN, widths=1, max_tokens=3, language="en").warnings
+    assert warning.startswith("Every beam looped at 0-")
 
 
 def test_a_word_that_is_really_repeated_survives(decoder, default, made, speech):

@@ -1,10 +1,12 @@
 """What the default search adds to the textbook one, on models that are made to loop."""
 
+import random
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
+from engine.models.whisper.plan import Plan
 from engine.search.loops import History
 from engine.search.spec import Hotword
 from tests.search.steered import PIECES, STOPS, run_alone, steered, text_of
@@ -82,6 +84,19 @@ def test_a_loop_that_outruns_speech_ends_the_search(distinct):
     tree = run_alone(Chain(lambda prefix: {A: 1}), spec)
     assert len(tree.records) == 21
     assert [path.flaw for path in (tree.greedy(), *tree.beams())] == ["loop", "loop"]
+
+
+@pytest.mark.parametrize(("language", "flaw"), [("bn", None), ("te", None), ("en", "loop")])
+def test_a_doubled_word_is_no_loop_in_a_script_that_takes_many_tokens(language, flaw):
+    """In five seconds, as many tokens as a Bengali sentence takes."""
+    letters = [A, B, COMMA, PIECES.index("b")]
+    word = [letters[index] for index in (0, 0, 1, 0, 2, 0, 3, 1, 1, 2, 1, 3)]
+    text = [*random.Random(0).choices(letters, k=70), *word, *word, B, A, A, STOP]
+    spec = guarded(steered((1,), 200))
+    plan = Plan("transcribe", language, (), spec, spec, False, True, False)
+    model = Chain(lambda prefix: {text[min(len(prefix), len(text) - 1)]: 1})
+    best = run_alone(model, plan.spec(True, 5, language)).beams()[0]
+    assert (best.token_ids == text, best.flaw) == (not flaw, flaw)
 
 
 def test_a_hotword_enters_the_ranking_and_pays_once():

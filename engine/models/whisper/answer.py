@@ -71,6 +71,8 @@ def _warnings(
         yield f"No speech was found in {name} at {quiet}."
     if gaps := where(p.index for p in parts if not done.heard[done.stretches[p.index]].is_whole):
         yield f"{name} has a voice at {gaps} for some of which the model wrote no words."
+    if looped := where(p.index for p in parts if done.heard[done.stretches[p.index]].looped):
+        yield f"Every beam looped at {looped}, so the search ran again with repeats banned."
     cut = where(p.index for p in parts if p.found.beams[0].finish_reason == "length")
     if cut and len(spans) > 1:
         yield f"The text of {name} reached max_tokens at {cut}."

@@ -10,7 +10,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 from engine.errors import Refusal
 from engine.media.audio import Samples, read_audio
 from engine.media.upload import Upload
-from engine.models.base import Answer, Attend, Family, Job, Search
+from engine.models.base import Answer, Attend, Family, Interval, Job, Search
 from engine.models.checkpoint import Checkpoint
 from engine.models.prompt import Spectrogram
 from engine.models.spec import search_spec
@@ -89,10 +89,10 @@ class Whisper(Family):
         start, end = generation.decoder_start_token_id, generation.no_timestamps_token_id
         return [*earlier, start, *middle, end]
 
-    def spectrogram(self, samples: Samples) -> Spectrogram:
+    def spectrogram(self, samples: Samples, span: Interval) -> Spectrogram:
         rate = self.extractor.sampling_rate
         inputs = self.extractor(samples, sampling_rate=rate, return_tensors="pt")
-        return Spectrogram(inputs["input_features"][0])
+        return Spectrogram(inputs["input_features"][0], span)
 
     def _context(self, prompt: str) -> tuple[tuple[int, ...], list[str]]:
         """Its tokens, and any warning. Whisper was trained on up to half a context of them."""

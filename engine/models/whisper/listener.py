@@ -53,7 +53,12 @@ def vote(impressions: Iterable[Impression]) -> str:
 
 
 async def hears_words(
-    whisper: "Whisper", search: Search, audio: Spectrogram, own: Impression, detected: bool
+    whisper: "Whisper",
+    search: Search,
+    audio: Spectrogram,
+    own: Impression,
+    language: str | None,
+    detected: bool,
 ) -> bool:
     """A second opinion, where the voice detector `detected` next to nothing, or nothing.
 
@@ -63,7 +68,8 @@ async def hears_words(
     if own.no_speech >= NO_SPEECH or (whisper.is_pruned and own.share < 0.9):
         return False
     spec = SearchSpec((1,), _OPENING_TOKENS, whisper.rules, whisper.first_rules, 1, True)
-    greedy = (await search(Prompt(whisper.prompt_tokens(own.language), audio), spec, None)).greedy()
+    prompt = Prompt(whisper.prompt_tokens(language or own.language), audio)
+    greedy = (await search(prompt, spec, None)).greedy()
     (text,) = whisper.vocabulary.texts([greedy.token_ids])
     if len(WORD.findall(text)) <= (0 if detected else _STOCK_PHRASE_WORDS):
         return False

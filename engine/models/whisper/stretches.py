@@ -1,6 +1,6 @@
 """Cuts a recording into the stretches that Whisper hears one at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -20,6 +20,8 @@ _SHORTEST = round(0.4 * FPS)  # of voice in a stretch
 _ROUGHLY = round(1.8 * FPS)
 _LONG_GAP_SECONDS = 2.5  # worth a cut that may fall inside a word
 _CLEAR = 0.9  # of the detector's probability
+_LIKELY, _CERTAIN = 0.8, 0.99  # at the peak of a brief voice
+_STANDS_OUT = 10  # times the power of the sound around it: 10 dB up
 _BACKGROUND = 0.01  # of the voice's power: 20 dB down
 
 
@@ -57,9 +59,19 @@ def by_voice(voice: Voice, length: int, window: int) -> list[Stretch]:
             cuts += [voice.pause(stop - _FAR, stop - _NEAR)] if stop < count else []
     parts = pairwise([0, *cuts, count])
     edges = [edge for part in parts for edge in _windows(voice, *part, window // FRAME, length)]
-    level = float(np.mean(voice.power[voice.heard])) if voice.heard.any() else 0
     spans = pairwise([*(edge * FRAME for edge in edges), length])
-    return [_classified(voice, start, stop, level) for start, stop in spans]
+    return _classified(voice, spans)
+
+
+def packed(speech: Sequence[Stretch], window: int) -> list[Stretch]:
+    """As few stretches as hold all this speech, with whatever lies between."""
+    merged: list[Stretch] = []
+    for stretch in speech:
+        if merged and stretch.stop - merged[-1].start <= window:
+            merged[-1] = Stretch(merged[-1].start, stretch.stop, "voice")
+        else:
+            merged.append(stretch)
+    return merged
 
 
 def split(
@@ -94,7 +106,7 @@ def split(
         quarter = (high - low) // 4
         edges.append(voice.pause(low + quarter, high - quarter))
     spans = pairwise([*(edge * FRAME for edge in edges), stretch.stop])
-    return [Stretch(start, stop, "voice") for start, stop in spans] if len(edges) > 1 else []
+    return _classified(voice, spans) if len(edges) > 1 else []
 
 
 def _windows(voice: Voice, start: int, stop: int, window: int, length: int) -> Iterator[int]:
@@ -107,12 +119,22 @@ def _windows(voice: Voice, start: int, stop: int, window: int, length: int) -> I
         yield start
 
 
-def _classified(voice: Voice, start: int, stop: int, level: float) -> Stretch:
+def _classified(voice: Voice, spans: Iterable[tuple[int, int]]) -> list[Stretch]:
+    level = float(np.mean(voice.power[voice.heard])) if voice.heard.any() else 0
+    stretches = (Stretch(start, stop, "voice") for start, stop in spans)
+    return [stretch._replace(kind=_kind(voice, stretch.frames, level)) for stretch in stretches]
+
+
+def _kind(voice: Voice, frames: slice, level: float) -> Kind:
     """`level` is the power of the recording's voices."""
-    stretch = Stretch(start, stop, "voice")
-    if (voice.probability[stretch.frames] > _CLEAR).sum() >= _SHORTEST:
-        return stretch
-    if voice.heard[stretch.frames].any():
-        return stretch._replace(kind="sound")
-    audible = voice.power[stretch.frames] > max(SILENT_RMS**2, level * _BACKGROUND)
-    return stretch._replace(kind="sound" if audible.sum() >= _SHORTEST else "silence")
+    probability, power, heard = voice.probability[frames], voice.power[frames], voice.heard[frames]
+    if (probability > _CLEAR).sum() >= _SHORTEST:
+        return "voice"
+    if not heard.any():
+        audible = power > max(SILENT_RMS**2, level * _BACKGROUND)
+        return "sound" if audible.sum() >= _SHORTEST else "silence"
+    # Whisper often takes a lone word for no speech, so it cannot be the judge of one. Music fools
+    # the detector for a moment too, but is as loud before and after.
+    is_trimmed = heard.all() or (len(heard) < FPS and heard.mean() > 0.5)
+    stands_out = is_trimmed or power[heard].mean() > _STANDS_OUT * np.median(power[~heard])
+    return "voice" if probability.max() > (_LIKELY if stands_out else _CERTAIN) else "sound"

@@ -11,13 +11,12 @@ from engine.consensus import choose
 from engine.media.audio import Recording
 from engine.models.base import Attend, Found, Interval, Search
 from engine.models.prompt import Prompt, Spectrogram
-from engine.models.spec import without_repeats
 from engine.models.whisper import alignment
 from engine.models.whisper.alignment import Alignment
 from engine.models.whisper.listener import Impression, hears_words, listen, vote
 from engine.models.whisper.omissions import demoted
 from engine.models.whisper.plan import Plan
-from engine.models.whisper.stretches import Stretch, by_loudness, by_voice, split
+from engine.models.whisper.stretches import Stretch, by_loudness, by_voice, packed, split
 from engine.models.whisper.voice import Voice
 from engine.search.tree import Hypothesis
 from engine.threads import off_loop
@@ -36,6 +35,7 @@ class Heard(NamedTuple):
     found: Found
     language: str
     is_whole: bool  # no speech is known to be missing from its answer
+    looped: bool  # so it was searched again with repeats banned
 
 
 class Transcription:
@@ -57,9 +57,17 @@ class Transcription:
     async def run(self, search: Search, attend: Attend) -> None:
         """Fills `heard`, and leaves in `stretches` the cuts that it came to."""
         self._search, self._attend = search, attend
-        speech = await self._speech()
+        speech = await self._speech(self.stretches)
         if not speech:
             return
+        if self.plan.spans_pauses:
+            speech = packed(speech, self.whisper.extractor.n_samples)
+            others = [
+                stretch
+                for stretch in self.stretches
+                if not any(each.start <= stretch.start < each.stop for each in speech)
+            ]
+            self.stretches = sorted(speech + others)
         language = self.plan.language or await self._detect_language(speech)
         numbers = {stretch: number for number, stretch in enumerate(self.stretches)}
         self._numbers = count(len(numbers))
@@ -70,24 +78,20 @@ class Transcription:
         await _together(transcribe, speech)
         self.stretches.sort()
 
-    async def _speech(self) -> list[Stretch]:
-        speech = [stretch for stretch in self.stretches if stretch.kind == "voice"]
+    async def _speech(self, stretches: Sequence[Stretch]) -> list[Stretch]:
+        """Those of them in which somebody speaks."""
+        speech = [stretch for stretch in stretches if stretch.kind == "voice"]
 
         async def judge(stretch: Stretch) -> None:
             audio, detected = await self._audio(stretch), self.voice.heard[stretch.frames].any()
-            own = await self._impression(stretch, audio)
-            if await hears_words(self.whisper, self._search, audio, own, bool(detected)):
+            own, language = await self._impression(stretch, audio), self.plan.language
+            if await hears_words(self.whisper, self._search, audio, own, language, bool(detected)):
                 speech.append(stretch)
                 if len(self._kept) < _POLLED:
                     self._kept[stretch] = audio
 
-        await _together(judge, [stretch for stretch in self.stretches if stretch.kind == "sound"])
-        speech.sort()
-        if self.plan.is_one_answer and len(speech) > 1:
-            merged = Stretch(speech[0].start, speech[-1].stop, "voice")
-            others = (s for s in self.stretches if not merged.start <= s.start < merged.stop)
-            self.stretches, speech = sorted([merged, *others]), [merged]
-        return speech
+        await _together(judge, [stretch for stretch in stretches if stretch.kind == "sound"])
+        return sorted(speech)
 
     async def _detect_language(self, speech: Sequence[Stretch]) -> str:
         """By a vote, since a recording may open with a word in another language."""
@@ -101,16 +105,23 @@ class Transcription:
         return vote(self._impressions[stretch] for stretch in polled)
 
     async def _transcribe(
-        self, stretch: Stretch, number: int, language: str, opens: bool, splits: int = 0
+        self,
+        stretch: Stretch,
+        number: int,
+        language: str,
+        opens: bool,
+        splits: int = 0,
+        share: float = 1,
     ) -> None:
         audio, plan = await self._audio(stretch), self.plan
         if not plan.language and stretch.seconds >= _LANGUAGE_SECONDS:
             own = await self._impression(stretch, audio)
             language = own.language if own.sure else language
         prompt = Prompt(self.whisper.prompt_tokens(language, plan.task, plan.context), audio)
-        spec = plan.spec(opens, stretch.seconds)
+        spec = plan.spec(opens, stretch.seconds, language, share)
         found = Found.in_tree(await self._search(prompt, spec, number), number)
-        if found.beams[0].flaw and (stricter := without_repeats(spec)):
+        stricter = plan.second_try(spec, language) if found.beams[0].flaw else None
+        if stricter:
             number = next(self._numbers)
             found = Found.in_tree(await self._search(prompt, stricter, number), number)
         found, gaps = await self._checked(found, prompt, stretch)
@@ -118,20 +129,23 @@ class Transcription:
         if gaps and splits < _MOST_SPLITS:
             # The first part opens with the prefix again, so it must keep the prefix's speech.
             forced = found.times[: len(spec.steering.prefix)]
-            earliest = forced[-1][0] - self.recording.time(stretch.start) if forced else 0
+            earliest = forced[-1][0] - audio.span[0] if forced else 0
             parts = split(self.voice, stretch, gaps, earliest)
-        if not parts:
-            self.heard[stretch] = Heard(found, language, not gaps)
+        # What had no words may be a noise that the detector half took for a voice.
+        speech = await self._speech(parts)
+        if not speech:
+            self.heard[stretch] = Heard(found, language, not gaps, bool(stricter))
             return
         del audio, prompt
 
         async def transcribe(part: Stretch) -> None:
-            is_first = opens and part == parts[0]
-            await self._transcribe(part, next(self._numbers), language, is_first, splits + 1)
+            is_first = opens and part == speech[0]
+            own = share * part.seconds / sum(each.seconds for each in speech)
+            await self._transcribe(part, next(self._numbers), language, is_first, splits + 1, own)
 
         self.stretches.remove(stretch)
         self.stretches += parts
-        await _together(transcribe, parts)
+        await _together(transcribe, speech)
 
     async def _checked(
         self, found: Found, prompt: Prompt, stretch: Stretch
@@ -188,7 +202,9 @@ class Transcription:
 
     async def _audio(self, stretch: Stretch) -> Spectrogram:
         samples = self.recording.samples[stretch.start : stretch.stop]
-        return self._kept.pop(stretch, None) or await off_loop(self.whisper.spectrogram, samples)
+        span = self.recording.time(stretch.start), self.recording.time(stretch.stop)
+        kept = self._kept.pop(stretch, None)
+        return kept or await off_loop(self.whisper.spectrogram, samples, span)
 
 
 async def _together(

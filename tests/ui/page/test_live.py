@@ -7,6 +7,7 @@ from pytest import approx  # noqa: PT013
 
 from mmbeam_ui.page.live import LiveSearch
 from tests.oracles import SPEECH
+from tests.sounds import two_speakers
 
 
 def messages(decoder, stop_after=math.inf, **options):
@@ -52,3 +53,14 @@ def test_a_stopped_search_has_the_beams_that_max_tokens_would_give(decoder):
         b["token_ids"] for b in cut["beams"]
     ]
     assert stopped["greedy"]["text"] == cut["greedy"]["text"]
+
+
+def test_a_stopped_recording_shows_each_stretch_once_and_in_order(decoder, tmp_path):
+    live = LiveSearch(decoder, [str(two_speakers(tmp_path))], {"language": "en"})
+
+    async def run():
+        return [event async for event in live._events()][-1]
+
+    searches = [segment.search for segment in asyncio.run(run()).segments]
+    assert len(live._latest) > len(searches) > 1
+    assert [part.ranking.search for part in live._saved(None).parts()] == searches
