@@ -23,7 +23,8 @@ def spec_of(family, **options):
 def test_text_is_tokenised_as_the_model_starts_an_answer(model, space):
     family = family_of(model)
     expected = tuple(family.vocabulary.encode(f"{space}Yes it is"))
-    assert spec_of(family, choices=[" Yes it is", "Yes it is\n"]).steering.choices == (expected,)
+    choices = spec_of(family, choices=[" Yes it is", "Yes it is\n"]).steering.choices
+    assert list(choices) == [expected]
     steering = spec_of(family, prefix=" Yes it is ").steering
     assert (steering.prefix, steering.space_after_prefix) == (expected, True)
 
