@@ -10,7 +10,7 @@ from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect, sync_playwright
 
-from engine import Refusal, Result
+from engine import Refusal
 from mmbeam_ui import cli
 from tests.oracles import SMOLVLM, WHISPER
 from tests.ui.page import user
@@ -79,21 +79,20 @@ def page(url):
 @pytest.fixture(params=["command_line", "api", "page"])
 def send(request, decoder, monkeypatch):
     """Gives a file's result or refusal. Options are added behind the interface, to fit all."""
-    interface, stream = request.getfixturevalue(request.param), decoder.stream
+    interface, run = request.getfixturevalue(request.param), decoder._run
 
     def send(path, **added):
-        async def watched(media, /, **options):
+        async def watched(media, options, notify):
             try:
-                async for event in stream(media, **options | added):
-                    if isinstance(event, Result):
-                        served.append(event.to_dict())
-                    yield event
+                result = await run(media, options | added, notify)
             except Refusal as refusal:
                 served.append(str(refusal))
                 raise
+            served.append(result.to_dict())
+            return result
 
         served = []
-        monkeypatch.setattr(decoder, "stream", watched)
+        monkeypatch.setattr(decoder, "_run", watched)
         return interface(path, served)
 
     return send
