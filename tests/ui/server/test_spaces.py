@@ -69,7 +69,8 @@ def space(tmp_path_factory):
 def test_on_cpu_hardware(space):
     with space() as (_, url), connect(url) as client:
         result = client.predict([handle_file(SPEECH)], "", "4,8", api_name="/decode")
-    assert (result["model"], result["backend"], len(result["beams"])) == (WHISPER, "torch", 8)
+    assert result["model"] == "openai/whisper-small"
+    assert (result["backend"], len(result["beams"])) == ("torch", 8)
     assert result["timing"]["load"] < result["timing"]["search"]  # it was loaded at the start
 
 
