@@ -151,21 +151,24 @@ class VllmBackend(Backend):
                 )
 
     async def _usages(self) -> list[dict[str, int]]:
-        """Of each engine. `collective_rpc` would give only the first's."""
-        client, call = self.engine.engine_core, ("collective_rpc", "beam_usage", None, (), None)
-        answers = [await client._call_utility_async(*call, engine=e) for e in client.core_engines]
-        return [workers[0] for workers in answers]
+        """Of each engine."""
+        engines = self.engine.engine_core.core_engines
+        return [(await self._ask_workers(engine, "beam_usage"))[0] for engine in engines]
+
+    async def _ask_workers(self, engine: Any, method: str, *args: object) -> list[Any]:
+        """Of one data-parallel engine. `collective_rpc` asks all, and gives the first's answers."""
+        call = "collective_rpc", method, None, args, None
+        return await self.engine.engine_core._call_utility_async(*call, engine=engine)
 
     async def _attend(self, prompt: Prompt, probe: Probe) -> Attention:
         task, client = asyncio.current_task(), self.engine.engine_core
         assert task is not None
         self._searches.add(task)
         question = attention_probe.Question.encode(prompt, probe)
-        call = "collective_rpc", "probe_attention", None, (question,), None
         engine = random.choice(client.core_engines)  # any data-parallel engine can answer
         try:
             # Shielded, as vLLM cannot take the reply to a call that was cancelled.
-            answers = await asyncio.shield(client._call_utility_async(*call, engine=engine))
+            answers = await asyncio.shield(self._ask_workers(engine, "probe_attention", question))
         except Exception as error:
             raise EngineError(f"vLLM failed: {short_cause(error)}.") from error
         finally:
